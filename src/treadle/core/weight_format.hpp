@@ -1,4 +1,5 @@
-// The formats that a matrix of weights comes in: plain floats, and GGUF's blocks of small integers.
+// The formats that a matrix of weights comes in: plain floats, GGUF's blocks of small integers, and FP8 with
+// a scale for each row.
 #pragma once
 
 #include <treadle/core/dtype.hpp>
@@ -19,9 +20,12 @@
   ROW(q4_k, 12, 256, 144)                   \
   ROW(q5_k, 13, 256, 176)                   \
   ROW(q6_k, 14, 256, 210)                   \
-  ROW(iq4_xs, 23, 256, 136)
+  ROW(iq4_xs, 23, 256, 136)                 \
+  ROW(fp8, kNotInGguf, 1, 1)
 
 namespace treadle {
+
+inline constexpr uint32_t kNotInGguf = ~0U;
 
 enum class WeightFormat : uint8_t {
 #define TREADLE_ROW(name, ...) name,
@@ -50,6 +54,7 @@ constexpr const WeightFormatInfo& info_of(WeightFormat format) {
 }
 constexpr std::string_view format_as(WeightFormat format) { return info_of(format).name; }
 constexpr bool is_quantized(WeightFormat format) { return format > WeightFormat::f16; }
+constexpr bool has_blocks(WeightFormat format) { return info_of(format).block_weights > 1; }
 
 /// For f32, bf16 and f16.
 constexpr WeightFormat plain_format(DType dtype) {

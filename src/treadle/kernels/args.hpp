@@ -17,15 +17,17 @@ struct Buffer {
 };
 
 /// A [rows, columns] matrix: row-major, or in the CPU's panels (see cpu/panel_layout.hpp). A quantised one is
-/// bytes, in the panels of math/block_panels.hpp on either device.
+/// bytes: blocks, in the panels of math/block_panels.hpp, or rows of FP8.
 struct Matrix {
   Buffer values;
   int64_t rows = 0;
   int64_t columns = 0;
   bool in_panels = false;
   WeightFormat block_format = {};  // of a quantised one
+  float* row_scales = nullptr;     // of one in FP8
 
   TREADLE_INLINE bool is_quantized() const { return values.dtype == DType::u8; }
+  TREADLE_INLINE bool has_blocks() const { return is_quantized() && row_scales == nullptr; }
 };
 
 /// Rounds floats to GGUF's blocks. CPU only.

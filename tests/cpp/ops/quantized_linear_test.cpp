@@ -45,7 +45,7 @@ INSTANTIATE_ON(all_backends, QuantizedLinear);
 
 TEST_P(QuantizedLinear, EveryFormatMultipliesAndLooksUpAsItsFloatsDo) {
   for (const WeightFormatInfo& info : kWeightFormats) {
-    if (!is_quantized(info.format)) continue;
+    if (!has_blocks(info.format)) continue;
     for (const int64_t columns : {info.block_weights, 2304 + info.block_weights}) {
       SCOPED_TRACE(fmt::format("{} with {} columns", info.name, columns));
       const int64_t outputs = columns < 1000 ? 99 : 25;

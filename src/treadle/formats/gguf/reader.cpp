@@ -26,6 +26,7 @@ constexpr std::pair<uint32_t, std::string_view> kOtherTypes[] = {
 WeightFormat format_numbered(uint32_t type, std::string_view tensor, std::string_view origin) {
   std::vector<std::string_view> supported;
   for (const WeightFormatInfo& info : kWeightFormats) {
+    if (info.gguf_type == kNotInGguf) continue;
     if (info.gguf_type == type) return info.format;
     supported.push_back(info.name);
   }

@@ -187,7 +187,7 @@ using CodingOf =
 template <class Visitor>
 void visit_format(WeightFormat format, Visitor&& visitor) {
   const auto visit = [&]<WeightFormat kFormat>() {
-    if constexpr (is_quantized(kFormat)) visitor(Format<kFormat>());
+    if constexpr (has_blocks(kFormat)) visitor(Format<kFormat>());
   };
 #define TREADLE_ROW(name, ...) \
   case WeightFormat::name: return visit.template operator()<WeightFormat::name>();
