@@ -2,10 +2,10 @@
 
 #include <treadle/autograd/record.hpp>
 #include <treadle/kernels/cuda/linear_plan.hpp>
-#include <treadle/kernels/cuda_backend/products.hpp>
 #include <treadle/kernels/launch.hpp>
 #include <treadle/ops/arguments.hpp>
 #include <treadle/ops/arrange.hpp>
+#include <treadle/ops/cuda_gemm.hpp>
 #include <treadle/ops/elementwise.hpp>
 #include <treadle/tensor/iterator.hpp>
 
@@ -83,9 +83,12 @@ Tensor linear(const Tensor& x, const PackedMatrix& weight, const Tensor& bias, c
     unpacked = weight.unpack(weight.dtype());
     args.weight = {buffer_of(unpacked), weight.rows(), weight.columns()};
   }
-  const int64_t bytes = device == Device::cpu   ? cpu::workspace_bytes(args)
-                        : cuda::is_skinny(args) ? 0
-                                                : cuda::workspace_bytes(cuda::product_of(args));
+  if (device == Device::cuda && !cuda::is_skinny(args)) {
+    if (has_norm) cuda::run(kernels::NormArgs{args.x, args.normed, args.rows, x.size(1), args.norm});
+    detail::run_gemm(cuda::product_of(args));
+    return out;
+  }
+  const int64_t bytes = device == Device::cpu ? cpu::workspace_bytes(args) : 0;
   const Tensor workspace = bytes > 0 ? Tensor::empty({bytes}, DType::u8, device) : Tensor();
   args.workspace = buffer_of(workspace).data;
   kernels::launch(device, args);

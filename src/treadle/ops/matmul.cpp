@@ -5,8 +5,8 @@
 #include <treadle/core/check.hpp>
 #include <treadle/core/steady_threads.hpp>
 #include <treadle/kernels/cuda/linear_plan.hpp>
-#include <treadle/kernels/cuda_backend/products.hpp>
 #include <treadle/kernels/launch.hpp>
+#include <treadle/ops/cuda_gemm.hpp>
 #include <treadle/ops/ops.hpp>
 #include <treadle/tensor/compute.hpp>
 
@@ -81,19 +81,15 @@ void run_on_cuda(const Stack& a, const Stack& b, const Tensor& bias, const Tenso
   if (batch == 1 && rows <= 8 && is_model_dtype(out.dtype()) && a.has_dense_rows() &&
       b.transposed().has_dense_rows() && cuda::is_skinny(layer))
     return cuda::run(layer);
-  cuda::Gemm problem = {.precision = cuda::precision_of(out.dtype()),
-                        .rows = rows,
-                        .columns = columns,
-                        .depth = depth,
-                        .a = {a.owner.raw_data(), a.strides[1], a.strides[2], a.strides[0]},
-                        .b = {b.owner.raw_data(), b.strides[2], b.strides[1], b.strides[0]},
-                        .out = layer.out,
-                        .batch = batch,
-                        .bias = layer.bias};
-  const int64_t bytes = cuda::workspace_bytes(problem);
-  const Tensor workspace = bytes > 0 ? Tensor::empty({bytes}, DType::u8, Device::cuda) : Tensor();
-  problem.workspace = buffer_of(workspace).data;
-  cuda::run(problem);
+  detail::run_gemm({.precision = cuda::precision_of(out.dtype()),
+                    .rows = rows,
+                    .columns = columns,
+                    .depth = depth,
+                    .a = {a.owner.raw_data(), a.strides[1], a.strides[2], a.strides[0]},
+                    .b = {b.owner.raw_data(), b.strides[2], b.strides[1], b.strides[0]},
+                    .out = layer.out,
+                    .batch = batch,
+                    .bias = layer.bias});
 }
 
 /// out [batch, rows, columns] = a b + bias.

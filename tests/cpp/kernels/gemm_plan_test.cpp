@@ -52,13 +52,13 @@ TEST(GemmPlan, EverySplitHasAStepAndAnSm) {
 
 TEST(GemmPlan, CopiesOnlyWhatCannotBeReadInPlace) {
   Gemm gemm = dense_product(100, 200, 64);
-  EXPECT_EQ(gemm_workspace_bytes(gemm, kH100), 0);
+  EXPECT_EQ(plan_gemm(gemm, kH100).workspace_bytes(), 0);
   gemm.b = {nullptr, 1, 200};
-  EXPECT_EQ(gemm_workspace_bytes(gemm, kA100), 0);
+  EXPECT_EQ(plan_gemm(gemm, kA100).workspace_bytes(), 0);
   gemm.precision = Precision::i8;
-  EXPECT_EQ(gemm_workspace_bytes(gemm, kH100), 200 * 64);
-  EXPECT_EQ(gemm_workspace_bytes(dense_product(100, 200, 63), kH100), 300 * 128);
-  EXPECT_EQ(gemm_workspace_bytes(dense_product(100, 200, 63, Precision::f32), kH100), 0);
+  EXPECT_EQ(plan_gemm(gemm, kH100).workspace_bytes(), 200 * 64);
+  EXPECT_EQ(plan_gemm(dense_product(100, 200, 63), kH100).workspace_bytes(), 300 * 128);
+  EXPECT_EQ(plan_gemm(dense_product(100, 200, 63, Precision::f32), kH100).workspace_bytes(), 0);
 }
 
 TEST(GemmPlan, RefusesWhatNoKernelCanDo) {

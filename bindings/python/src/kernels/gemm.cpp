@@ -1,6 +1,6 @@
 #include <nanobind/stl/string_view.h>
 
-#include <treadle/kernels/cuda_backend/products.hpp>
+#include <treadle/ops/cuda_gemm.hpp>
 
 #include "call.hpp"
 
@@ -69,10 +69,7 @@ AnyArray gemm_kernel(const AnyArray& a_object, const AnyArray& b_object, const O
       "out", out_object, {DType::f64, DType::f32, DType::bf16, DType::f16, DType::i32}, usual);
   const Array out = call.output("out", out_object, element, shape, Layout::dense, {"residual"});
   problem.out = buffer_of(out);
-  const int64_t bytes = cuda::workspace_bytes(problem);
-  const Tensor workspace = bytes > 0 ? Tensor::empty({bytes}, DType::u8, Device::cuda) : Tensor();
-  problem.workspace = buffer_of(workspace).data;
-  cuda::run(problem);
+  detail::run_gemm(problem);
   return out.object;
 }
 

@@ -87,8 +87,7 @@ inline Gemm product_of(const kernels::LinearArgs& args) {
           .bias = args.bias,
           .activation = args.activation,
           .gated = args.gated,
-          .residual = {const_cast<float*>(args.residual)},
-          .workspace = args.workspace};
+          .residual = {const_cast<float*>(args.residual)}};
 }
 
 }  // namespace treadle::cuda

@@ -12,7 +12,7 @@ int64_t workspace_bytes(const kernels::BatchNormArgs& args) {
   return batch_norm_workspace(args, current_queue().gpu);
 }
 
-void run(const kernels::NormArgs& args) { normalize(args, current_queue()); }
+void run(const kernels::NormArgs& args) { normalize(args, overlapping_queue()); }
 void run(const kernels::RowNormArgs& args) { norm_rows(args, overlapping_queue()); }
 void run(const kernels::RowNormGradientArgs& args) { norm_gradient(args, overlapping_queue()); }
 void run(const kernels::BatchNormArgs& args) { batch_norm(args, overlapping_queue()); }

@@ -1,13 +1,15 @@
 // The back end's matrix products and attention over ordinary arrays.
 #pragma once
 
+#include <functional>
+
 #include <treadle/kernels/cuda/attention/problem.hpp>
 #include <treadle/kernels/cuda/gemm/problem.hpp>
 
 namespace treadle::cuda {
 
-int64_t workspace_bytes(const Gemm& problem);
-void run(const Gemm& problem);
+/// If the product needs a workspace, `allocate` is asked for its bytes.
+void run(Gemm problem, const std::function<void*(int64_t)>& allocate = {});
 
 void run(const Attention& problem);
 void run(const AttentionGradients& problem);

@@ -175,11 +175,4 @@ inline GemmPlan plan_gemm(const Gemm& gemm, const GpuLimits& gpu) {
   return plan;
 }
 
-/// The room for copies of operands that must be repacked; for aligned ones, usually none.
-inline int64_t gemm_workspace_bytes(const Gemm& gemm, const GpuLimits& gpu) {
-  planning::check(gemm);
-  return planning::copy_bytes(gemm, gemm.a, gemm.rows, gpu) +
-         planning::copy_bytes(gemm, gemm.b, gemm.columns, gpu);
-}
-
 }  // namespace treadle::cuda

@@ -57,7 +57,7 @@ struct Gemm {
   bool gated = false;        // columns alternate gate and value, and give activation(gate) × value
   kernels::Buffer residual;  // like out, which it may be; in any of the three dtypes
 
-  void* workspace = nullptr;  // of gemm_workspace_bytes, aligned to 16
+  void* workspace = nullptr;  // of its plan's workspace_bytes, aligned to 16
 
   bool has_scales() const { return a_scales.data != nullptr || b_scales.data != nullptr; }
   bool is_affine() const { return activation == Activation::identity && !gated && residual.data == nullptr; }
