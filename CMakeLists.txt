@@ -48,7 +48,7 @@ target_compile_features(treadle PUBLIC cxx_std_20)
 target_include_directories(treadle PUBLIC src)
 target_link_libraries(treadle
   PUBLIC treadle_fmt treadle_nlohmann_json Threads::Threads
-  PRIVATE treadle_hwy treadle_httplib treadle_utf8proc treadle_PCRE2 ZLIB::ZLIB)
+  PRIVATE treadle_hwy treadle_httplib treadle_utf8proc treadle_PCRE2 ZLIB::ZLIB ${CMAKE_DL_LIBS})
 
 # Integer tensors wrap around, as they do in PyTorch.
 foreach(kernel elementwise reduce plain gemm indexed)
@@ -69,6 +69,8 @@ if(TREADLE_HAS_CUDA)
     endif()
     set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS ${refused})
   endforeach()
+  set_source_files_properties(src/treadle/kernels/cuda_backend/timeline.cu PROPERTIES
+    INCLUDE_DIRECTORIES ${CUDAToolkit_BIN_DIR}/../extras/CUPTI/include)  # where some toolkits keep cupti.h
   target_sources(treadle PRIVATE $<TARGET_OBJECTS:treadle_cuda>)
   # Static, so that it starts without a driver. Only nvcc sees its headers, so CPU builds can share the objects.
   target_link_libraries(treadle INTERFACE $<LINK_ONLY:CUDA::cudart_static>)

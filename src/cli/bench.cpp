@@ -1,13 +1,14 @@
 #include <algorithm>
 #include <functional>
 #include <nlohmann/json.hpp>
-#include <random>
 #include <set>
 
 #include <cli/ceilings.hpp>
 #include <cli/commands.hpp>
+#include <cli/critical_path.hpp>
 #include <cli/output.hpp>
 #include <cli/phase.hpp>
+#include <cli/stopwatch.hpp>
 #include <treadle/core/check.hpp>
 #include <treadle/core/units.hpp>
 #include <treadle/engine/engine.hpp>
@@ -21,9 +22,7 @@ namespace {
 
 struct Workload {
   int64_t prefill_tokens;
-  int64_t batch;
-  int64_t depth;
-  int64_t decode_tokens;
+  std::vector<DecodeCase> decodes;  // that of --batch and --depth, then those of --also
 };
 
 void expect_between(const char* flag, int64_t value, int64_t most) {
@@ -35,16 +34,19 @@ Workload choose_workload(const BenchCommand& command, const Engine& engine) {
   const int64_t max_length = engine.max_length();
   if (max_length < 4) fail<OptionError>("a context of {} tokens is too short to time", max_length);
   const int64_t third = std::min<int64_t>(128, (max_length - 1) / 3);
-  const Workload workload = {command.prefill_tokens.value_or(std::min<int64_t>(512, max_length - 1)),
-                             command.batch, command.decode_depth.value_or(third),
-                             command.decode_tokens.value_or(third)};
+  const int64_t tokens = command.decode_tokens.value_or(third);
+  Workload workload = {command.prefill_tokens.value_or(std::min<int64_t>(512, max_length - 1)),
+                       {{command.batch, command.decode_depth.value_or(third), tokens}}};
+  for (const auto& [batch, depth] : command.more_cases) workload.decodes.push_back({batch, depth, tokens});
   expect_between("--prefill-tokens", workload.prefill_tokens, max_length - 1);
-  expect_between("--depth", workload.depth, max_length - 2);
-  expect_between("--decode-tokens", workload.decode_tokens, max_length - 1 - workload.depth);
-  const int64_t pages = workload.batch * ceil_div(workload.depth + 1 + workload.decode_tokens, kPageTokens);
-  if (pages > engine.cache_pages()) {
-    fail<OptionError>("a batch of {} needs {} of KV cache; raise --kv-memory, or lower --batch or --depth",
-                      workload.batch, format_bytes(pages * engine.cache_layout().page_bytes()));
+  for (const DecodeCase& decode : workload.decodes) {
+    expect_between("--depth", decode.depth, max_length - 2);
+    expect_between("--decode-tokens", tokens, max_length - 1 - decode.depth);
+    const int64_t pages = decode.batch * ceil_div(decode.depth + 1 + tokens, kPageTokens);
+    if (pages > engine.cache_pages()) {
+      fail<OptionError>("a batch of {} needs {} of KV cache; raise --kv-memory, or lower --batch or --depth",
+                        decode.batch, format_bytes(pages * engine.cache_layout().page_bytes()));
+    }
   }
   return workload;
 }
@@ -67,16 +69,6 @@ Decoder load_model(const Common& common, bool random_weights, Device device) {
   return random_decoder(spec, common.load.weights.value_or(plain_weights(spec.dtype)), device);
 }
 
-/// Every matrix that a step multiplies by.
-std::vector<const PackedMatrix*> matrices_of(const Decoder& model) {
-  std::vector<const PackedMatrix*> all = {&model.head.weight};
-  for (const DecoderBlock& block : model.blocks) {
-    all.insert(all.end(),
-               {&block.qkv.weight, &block.attention_output.weight, &block.up.weight, &block.down.weight});
-  }
-  return all;
-}
-
 /// The name that was asked for, or else the formats, as in "q4_k+q6_k".
 std::string name_weights(const Common& common, const Decoder& model) {
   if (common.load.weights) return fmt::to_string(*common.load.weights);
@@ -88,70 +80,9 @@ std::string name_weights(const Common& common, const Decoder& model) {
   return fmt::to_string(fmt::join(formats, "+"));
 }
 
-/// Times the engine as any caller drives it, so scheduling and sampling are included.
-class Stopwatch {
- public:
-  Stopwatch(Engine& engine, const Workload& workload, const Sampling& sampling)
-      : engine_(engine), workload_(workload), sampling_(sampling) {}
-
-  double prefill_rate(Phase& phase) {
-    const auto sequence = submit(workload_.prefill_tokens, 1);
-    return static_cast<double>(workload_.prefill_tokens) / phase.time([&] { run_until(*sequence, 1); });
-  }
-
-  double decode_rate(Phase& phase) {
-    std::vector<std::shared_ptr<Sequence>> batch(workload_.batch);
-    for (auto& sequence : batch) sequence = submit(workload_.depth, engine_.max_length());
-    const auto generated = [&] {
-      size_t total = 0;
-      for (const auto& sequence : batch) total += sequence->generated().size();
-      return static_cast<double>(total);
-    };
-    run_until(*batch.back(), 1);
-    const double before = generated();
-    const double seconds = phase.time([&] { run_until(*batch.back(), 1 + workload_.decode_tokens); });
-    const double rate = (generated() - before) / seconds;
-    // Early sequences decode while later ones are still being prefilled, and so need more room.
-    TREADLE_CHECK(
-        generated() - before == static_cast<double>(workload_.batch * workload_.decode_tokens),
-        "some sequences ran out of context or KV cache while being timed; lower --batch or --depth");
-    for (const auto& sequence : batch) engine_.cancel(sequence);
-    return rate;
-  }
-
- private:
-  std::shared_ptr<Sequence> submit(int64_t prompt_tokens, int64_t max_tokens) {
-    std::vector<Token> prompt(prompt_tokens);
-    for (Token& token : prompt) token = static_cast<Token>(random_() % engine_.model().spec.vocabulary);
-    return engine_.submit(
-        {.prompt = std::move(prompt), .max_tokens = max_tokens, .sampling = sampling_, .use_cache = false});
-  }
-
-  void run_until(const Sequence& sequence, int64_t new_tokens) {
-    while (std::ssize(sequence.generated()) < new_tokens) {
-      TREADLE_CHECK(!sequence.finish_reason, "{}", sequence.error);
-      engine_.step();
-    }
-  }
-
-  Engine& engine_;
-  Workload workload_;
-  Sampling sampling_;
-  std::mt19937 random_;
-};
-
 double median(std::vector<double> values) {
   std::ranges::sort(values);
   return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
-
-template <class Measure>
-double median_after_warm_up(int repeats, Phase& phase, Measure measure) {
-  Phase warm_up;
-  measure(warm_up);
-  std::vector<double> rates(repeats);
-  std::ranges::generate(rates, [&] { return measure(phase); });
-  return median(rates);
 }
 
 /// Cold is a tokenizer's first text, and warm the same text again.
@@ -176,33 +107,95 @@ void time_tokenizer(const Common& common, const BenchCommand& command) {
                            median(warm) / 1e6));
 }
 
-/// The tokens a second that the ceilings allow for one step of `tokens` new tokens in each of `sequences`,
-/// after `cached`, with logits for the last. It counts only what no implementation could skip.
-double rate_limit(const Engine& engine, const Ceilings& ceilings, double sequences, double cached,
-                  double tokens) {
-  const ModelSpec& spec = engine.model().spec;
-  const auto weights_of = [](const LinearSpec& linear) {
-    return static_cast<double>(linear.outputs() * linear.inputs);
-  };
-  const auto seen = [](const BlockSpec& block, double keys) {
-    return block.window ? std::min<double>(keys, *block.window) : keys;
-  };
-  double cached_keys = 0;  // that the average layer reads
-  double products = weights_of(spec.head);
-  for (const BlockSpec& block : spec.blocks) {
-    const double rest = weights_of(block.attention_output) + weights_of(block.up) + weights_of(block.down);
-    const double rows =
-        &block == &spec.blocks.back() ? 1 : tokens;  // that get past this block's keys and values
-    products += tokens * weights_of(block.qkv) +
-                rows * (rest + 2 * seen(block, cached + tokens / 2) * spec.heads * spec.head_size);
-    cached_keys += seen(block, cached) / static_cast<double>(spec.blocks.size());
+/// Prefill, or one case of decode.
+struct Trial {
+  std::string name;
+  std::string description;
+  int64_t steps;
+  int64_t step_tokens;
+  StepCost cost;
+  std::function<double(Stopwatch&, const Stopwatch::Timer&)> measure;
+  double rate = 0;
+
+  double limit(const Ceilings& ceilings) const {
+    return static_cast<double>(step_tokens) / cost.total().seconds(ceilings);
   }
-  double bytes =
-      sequences * cached_keys * static_cast<double>(engine.cache_layout().page_bytes()) / kPageTokens;
-  for (const PackedMatrix* matrix : matrices_of(engine.model()))
-    bytes += static_cast<double>(matrix->nbytes());
-  return sequences * tokens /
-         std::max(bytes / ceilings.read_bytes, 2 * sequences * products / ceilings.operations);
+};
+
+std::vector<Trial> trials_of(const Workload& workload, const Engine& engine) {
+  const auto real = [](int64_t count) { return static_cast<double>(count); };
+  const int64_t prompt = workload.prefill_tokens;
+  std::vector<Trial> trials = {
+      {"prefill", fmt::format("{} tokens", prompt), 1, prompt, StepCost(engine, 1, 0, real(prompt)),
+       [=](Stopwatch& watch, const auto& time) { return watch.prefill_rate(prompt, time); }}};
+  for (const DecodeCase& decode : workload.decodes) {
+    trials.push_back({"decode",
+                      fmt::format("batch {}, {} tokens after {}", decode.batch, decode.tokens, decode.depth),
+                      decode.tokens, decode.batch,
+                      StepCost(engine, real(decode.batch), real(decode.depth) + real(decode.tokens) / 2, 1),
+                      [=](Stopwatch& watch, const auto& time) { return watch.decode_rate(decode, time); }});
+  }
+  return trials;
+}
+
+/// Tracing slows the GPU's launches, so it has runs of its own, on an engine whose graphs it sees recorded.
+std::string profile_gpu(const Decoder& model, const EngineOptions& options, const Sampling& sampling,
+                        const std::vector<Trial>& trials, const std::optional<Ceilings>& ceilings) {
+  const cuda::Timeline timeline;
+  Engine engine(model, options);
+  Stopwatch stopwatch(engine, sampling);
+  std::string tables;
+  for (const Trial& trial : trials) {
+    trial.measure(stopwatch, seconds_of);
+    CriticalPath path;
+    trial.measure(stopwatch,
+                  [&](const auto& work) { return seconds_of([&] { path.add(cuda::Timeline::of(work)); }); });
+    tables += path.table(trial.name, static_cast<double>(trial.steps), trial.cost, ceilings);
+  }
+  return tables;
+}
+
+void print_as_json(const Engine& engine, const std::string& weights, const Workload& workload,
+                   const std::vector<Trial>& trials, const std::optional<Ceilings>& ceilings) {
+  nlohmann::ordered_json result = {{"prefill_tps", trials[0].rate},
+                                   {"decode_tps", trials[1].rate},
+                                   {"device", format_as(engine.model().device())},
+                                   {"weights", weights},
+                                   {"kv", format_as(engine.cache_layout().dtype)},
+                                   {"batch", workload.decodes[0].batch}};
+  if (ceilings) {
+    result.update({{"prefill_limit_tps", trials[0].limit(*ceilings)},
+                   {"decode_limit_tps", trials[1].limit(*ceilings)},
+                   {"read_bytes_per_second", ceilings->read_bytes},
+                   {"operations_per_second", ceilings->operations},
+                   {"hardware", ceilings->hardware}});
+  }
+  for (size_t i = 1; i < workload.decodes.size(); ++i) {
+    const DecodeCase& decode = workload.decodes[i];
+    const Trial& trial = trials[i + 1];
+    result["also"].push_back({{"batch", decode.batch}, {"depth", decode.depth}, {"decode_tps", trial.rate}});
+    if (ceilings) result["also"].back()["decode_limit_tps"] = trial.limit(*ceilings);
+  }
+  print_json(result);
+}
+
+void print_as_text(const Engine& engine, const std::string& weights, const std::vector<Trial>& trials,
+                   const std::optional<Ceilings>& ceilings) {
+  const ModelSpec& spec = engine.model().spec;
+  print_result(fmt::format("model     {}, {:.1f}M parameters, {} weights, {} KV cache\n", spec.family,
+                           static_cast<double>(spec.parameter_count()) / 1e6, weights,
+                           engine.cache_layout().dtype));
+  if (ceilings) {
+    print_result(fmt::format("ceilings  {:.1f} GB/s read, {:.0f} Gop/s ({})\n", ceilings->read_bytes / 1e9,
+                             ceilings->operations / 1e9, ceilings->hardware));
+  }
+  for (const Trial& trial : trials) {
+    const double limit = ceilings ? trial.limit(*ceilings) : 0;
+    const std::string share =
+        ceilings ? fmt::format(", {:.0f}% of its limit of {:.0f}", 100 * trial.rate / limit, limit) : "";
+    print_result(
+        fmt::format("{:<9} {:.1f} tokens/s{} ({})\n", trial.name, trial.rate, share, trial.description));
+  }
 }
 
 }  // namespace
@@ -210,11 +203,13 @@ double rate_limit(const Engine& engine, const Ceilings& ceilings, double sequenc
 void run(const Common& common, const BenchCommand& command) {
   command.sampling.validate();
   expect_between("--batch", command.batch, Engine::kMaxSequences);
+  for (const auto& [batch, depth] : command.more_cases)
+    expect_between("the batch of --also", batch, Engine::kMaxSequences);
   expect_between("--repeats", command.repeats, 1000);
   if (command.text_file) return time_tokenizer(common, command);
   const Device device = common.load.prepare_device();
-  if (device != Device::cpu && (command.profile || command.instruction_set))
-    fail<OptionError>("--profile and --instruction-set are for the CPU; add --device cpu");
+  if (device != Device::cpu && command.instruction_set)
+    fail<OptionError>("--instruction-set is for the CPU; add --device cpu");
   if (command.profile && common.json)
     fail<OptionError>("--profile prints tables, and cannot be used with --json");
   if (command.instruction_set) cpu::use_instruction_set(*command.instruction_set);
@@ -227,55 +222,24 @@ void run(const Common& common, const BenchCommand& command) {
   std::optional<Ceilings> ceilings;
   if (!command.skip_limits)
     ceilings = measure_ceilings(device, multiplies_bytes ? DType::i8 : typical.dtype());
-  Stopwatch stopwatch(engine, workload, command.sampling.sampling_over({.temperature = 0}));
-  Phase prefilling = {command.profile};
-  Phase decoding = {command.profile};
-  const double prefill = median_after_warm_up(command.repeats, prefilling,
-                                              std::bind_front(&Stopwatch::prefill_rate, &stopwatch));
-  const double decode =
-      median_after_warm_up(command.repeats, decoding, std::bind_front(&Stopwatch::decode_rate, &stopwatch));
-  const auto real = [](int64_t count) { return static_cast<double>(count); };
-  double prefill_limit = 0;
-  double decode_limit = 0;
-  if (ceilings) {
-    prefill_limit = rate_limit(engine, *ceilings, 1, 0, real(workload.prefill_tokens));
-    decode_limit = rate_limit(engine, *ceilings, real(workload.batch),
-                              real(workload.depth) + real(workload.decode_tokens) / 2, 1);
+  const Sampling sampling = command.sampling.sampling_over({.temperature = 0});
+  Stopwatch stopwatch(engine, sampling);
+  std::vector<Trial> trials = trials_of(workload, engine);
+  std::string tables;
+  for (Trial& trial : trials) {
+    Phase phase = {command.profile && device == Device::cpu};
+    trial.measure(stopwatch, seconds_of);  // to warm up
+    std::vector<double> rates(command.repeats);
+    for (double& rate : rates) rate = trial.measure(stopwatch, std::bind_front(&Phase::time, &phase));
+    trial.rate = median(rates);
+    if (phase.is_profiled) tables += phase.table(trial.name.c_str());
   }
 
-  if (common.json) {
-    nlohmann::ordered_json result = {{"prefill_tps", prefill},
-                                     {"decode_tps", decode},
-                                     {"device", format_as(device)},
-                                     {"weights", weights},
-                                     {"kv", format_as(engine.cache_layout().dtype)},
-                                     {"batch", workload.batch}};
-    if (ceilings) {
-      result.update({{"prefill_limit_tps", prefill_limit},
-                     {"decode_limit_tps", decode_limit},
-                     {"read_bytes_per_second", ceilings->read_bytes},
-                     {"operations_per_second", ceilings->operations},
-                     {"hardware", ceilings->hardware}});
-    }
-    return print_json(result);
-  }
-  const auto print_rate = [](const char* phase, double rate, double limit, const std::string& work) {
-    const std::string share =
-        limit > 0 ? fmt::format(", {:.0f}% of its limit of {:.0f}", 100 * rate / limit, limit) : "";
-    print_result(fmt::format("{:<9} {:.1f} tokens/s{} ({})\n", phase, rate, share, work));
-  };
-  print_result(fmt::format("model     {}, {:.1f}M parameters, {} weights, {} KV cache\n",
-                           engine.model().spec.family, real(engine.model().spec.parameter_count()) / 1e6,
-                           weights, engine.cache_layout().dtype));
-  if (ceilings) {
-    print_result(fmt::format("ceilings  {:.1f} GB/s read, {:.0f} Gop/s ({})\n", ceilings->read_bytes / 1e9,
-                             ceilings->operations / 1e9, ceilings->hardware));
-  }
-  print_rate("prefill", prefill, prefill_limit, fmt::format("{} tokens", workload.prefill_tokens));
-  print_rate(
-      "decode", decode, decode_limit,
-      fmt::format("batch {}, {} tokens after {}", workload.batch, workload.decode_tokens, workload.depth));
-  if (command.profile) print_result(prefilling.table("prefill") + decoding.table("decode"));
+  if (common.json) return print_as_json(engine, weights, workload, trials, ceilings);
+  print_as_text(engine, weights, trials, ceilings);
+  if (command.profile && device == Device::cuda)
+    tables = profile_gpu(engine.model(), common.load.engine_options(), sampling, trials, ceilings);
+  print_result(tables);
 }
 
 }  // namespace treadle::cli

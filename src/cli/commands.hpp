@@ -59,6 +59,7 @@ struct BenchCommand {
   std::optional<int64_t> prefill_tokens;
   std::optional<int64_t> decode_depth;
   std::optional<int64_t> decode_tokens;
+  std::vector<std::pair<int64_t, int64_t>> more_cases;  // of decode: a batch and a depth
   int repeats = 5;
   bool profile = false;
   bool skip_limits = false;

@@ -263,8 +263,12 @@ int parse_and_run(int argc, char** argv) {
   bench_flags.number("--depth", bench.decode_depth, "The length of the prompt before decoding (default 128)");
   bench_flags.number("-n,--decode-tokens", bench.decode_tokens,
                      "Tokens decoded for each sequence (default 128)");
+  bench_flags.app
+      .add_option("--also", bench.more_cases, "Also time decode at this batch and depth; repeatable")
+      ->delimiter(',')
+      ->type_name("BATCH,DEPTH");
   bench_flags.number("--repeats", bench.repeats, "Timed runs, of which the median is printed");
-  bench_flags.app.add_flag("--profile", bench.profile, "Also say where the time goes, on the CPU");
+  bench_flags.app.add_flag("--profile", bench.profile, "Also say where the time goes, kernel by kernel");
   bench_flags.app.add_option("--instruction-set", bench.instruction_set,
                              "Hold the CPU's kernels to one, such as AVX2");
   bench_flags.app.add_flag("--no-limits", bench.skip_limits,

@@ -2,16 +2,14 @@
 
 #include <algorithm>
 
-#include <cli/output.hpp>
+#include <cli/stopwatch.hpp>
 #include <treadle/core/check.hpp>
 
 namespace treadle::cli {
 
 double Phase::time(const std::function<void()>& work) {
   const cpu::Profile::Recording recording(is_profiled ? &profile : nullptr);
-  const auto start = Clock::now();
-  work();
-  const double taken = seconds_between(start);
+  const double taken = seconds_of(work);
   seconds += taken;
   return taken;
 }

@@ -1,5 +1,6 @@
 #include <treadle/core/platform.hpp>
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
@@ -25,6 +26,7 @@
 #include <utility>
 
 #include <treadle/core/check.hpp>
+#include <treadle/core/shared_library.hpp>
 
 namespace treadle::platform {
 namespace {
@@ -198,6 +200,11 @@ void free_pages(void* pages, size_t bytes) { munmap(pages, bytes); }
 
 void sync_to_disk(const std::filesystem::path& file) {
   if (fsync(Descriptor(file, O_RDONLY).get()) != 0) fail_on("write", file);
+}
+
+void* find_function(const std::string& library, const char* name) {
+  void* handle = dlopen(library.c_str(), RTLD_NOW);
+  return handle != nullptr ? dlsym(handle, name) : nullptr;
 }
 
 MappedFile::MappedFile(const std::filesystem::path& file) {

@@ -7,6 +7,7 @@
 #include <treadle/core/error.hpp>
 #include <treadle/core/parallel.hpp>
 #include <treadle/kernels/cuda_backend/backend.hpp>
+#include <treadle/kernels/cuda_backend/timeline.hpp>
 #include <treadle/ops/elementwise.hpp>
 #include <treadle/ops/sample.hpp>
 #include <treadle/text/grammar/constraint.hpp>
@@ -56,6 +57,7 @@ Runner::Result Runner::launch(const Step& step) {
 }
 
 Tensor Runner::draw(const Tensor& logits, const StepInputs& inputs) const {
+  const cuda::Label label({"sampling"});
   return sample(logits.narrow(1, 0, vocabulary_), inputs.sample_requests, builder_.token_buffer());
 }
 

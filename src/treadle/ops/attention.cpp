@@ -1,6 +1,7 @@
 #include <treadle/ops/attention.hpp>
 
 #include <treadle/core/steady_threads.hpp>
+#include <treadle/kernels/cuda_backend/timeline.hpp>
 #include <treadle/kernels/launch.hpp>
 #include <treadle/ops/arguments.hpp>
 #include <treadle/tensor/iterator.hpp>
@@ -26,6 +27,7 @@ Tensor attention(const Tensor& qkv, const Batch& batch, const AttentionOptions& 
   TREADLE_CHECK(options.norms.query_weight.defined() == options.norms.key_weight.defined(),
                 "attention: queries and keys must both have a norm, or neither");
 
+  const cuda::Label label({"attention"});
   const int64_t rows = batch.positions.numel();
   const int64_t size = cache.head_size;
   const Tensor input =

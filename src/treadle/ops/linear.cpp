@@ -2,6 +2,7 @@
 
 #include <treadle/autograd/record.hpp>
 #include <treadle/kernels/cuda/linear_plan.hpp>
+#include <treadle/kernels/cuda_backend/timeline.hpp>
 #include <treadle/kernels/launch.hpp>
 #include <treadle/ops/arguments.hpp>
 #include <treadle/ops/arrange.hpp>
@@ -54,6 +55,8 @@ Tensor linear(const Tensor& x, const PackedMatrix& weight, const Tensor& bias, c
                 x.shape(), weight.rows(), weight.columns());
   TREADLE_CHECK(!fusions.gated || weight.rows() % 2 == 0,
                 "linear: a gated weight needs pairs of rows, but has {}", weight.rows());
+  const cuda::Label label(
+      {"linear", weight.rows(), weight.columns(), 2 * x.numel() * weight.rows(), weight.nbytes()});
   const bool has_norm = fusions.norm != nullptr;
   const Shape shape = {x.size(0), fusions.gated ? weight.rows() / 2 : weight.rows()};
   Tensor input = arguments.dense("x", x, x.shape(),

@@ -6,6 +6,7 @@
 #include <treadle/kernels/cuda_backend/rows.hpp>
 #include <treadle/kernels/cuda_backend/sparse.hpp>
 #include <treadle/kernels/cuda_backend/streams.hpp>
+#include <treadle/kernels/cuda_backend/timeline.hpp>
 
 namespace treadle::cuda {
 namespace {
@@ -38,6 +39,10 @@ int64_t chunks_for(const kernels::ScanArgs&) { refuse(); }
 void* stream_handle() { refuse(); }
 void make_stream_wait(void*) { refuse(); }
 void order_with_default_stream() noexcept {}
+
+Timeline::Timeline() { refuse(); }
+Timeline::~Timeline() = default;
+std::vector<Span> Timeline::of(const std::function<void()>&) { refuse(); }
 
 StreamScope::StreamScope(void*) : outer_(nullptr) { refuse(); }
 StreamScope::~StreamScope() = default;
