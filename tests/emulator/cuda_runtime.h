@@ -21,6 +21,8 @@
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
+#define __expf expf  // glibc declares these names for itself
+#define __log2f log2f
 #define __shared__ thread_local  // a block runs on one thread of the host
 
 struct dim3 {
@@ -156,6 +158,7 @@ inline unsigned __ballot_sync(unsigned mask, bool vote) {
   for (int lane = 0; lane < 32; ++lane) all |= static_cast<unsigned>(votes[lane]) << lane;
   return all;
 }
+inline bool __any_sync(unsigned mask, bool vote) { return __ballot_sync(mask, vote) != 0; }
 
 // Threads meet where they wait, which is stricter than arriving early.
 inline void __cluster_barrier_arrive() {}
@@ -171,6 +174,9 @@ inline unsigned atomic_update(unsigned* place, auto next) {
   while (!word.compare_exchange_weak(old, next(old))) {
   }
   return old;
+}
+inline unsigned atomicAdd(unsigned* place, unsigned value) {
+  return std::atomic_ref(*place).fetch_add(value);
 }
 inline unsigned atomicMax(unsigned* place, unsigned value) {
   return atomic_update(place, [=](unsigned old) { return old > value ? old : value; });
@@ -196,6 +202,13 @@ inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits);
 inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
 inline int __float2int_rn(float value) {
   return value != value ? 0 : static_cast<int>(fmin(fmax(rint(value), INT32_MIN), INT32_MAX));
+}
+inline unsigned __float2uint_rn(float value) { return static_cast<unsigned>(rint(value)); }
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choices) {
+  unsigned word = 0;
+  for (int i = 0; i < 4; ++i)
+    word |= ((uint64_t{high} << 32 | low) >> 8 * (choices >> 4 * i & 7) & 0xFF) << 8 * i;
+  return word;
 }
 inline float __fmul_rn(float a, float b) { return a * b; }
 inline float __fdividef(float a, float b) { return a / b; }

@@ -170,7 +170,7 @@ def decode(rows: int, heads: int, kv_heads: int, length: int, size: int, window:
         k, v = pages[table].permute(3, 0, 2, 1, 4, 5).flatten(3, 4)
         age = positions.view(-1, 1, 1, 1) - torch.arange(k.shape[2], device=k.device)
         queries = qkv[:, :heads].unflatten(1, (kv_heads, -1))  # those of a group, as rows
-        exact = Definition(queries, k, v, (age >= 0) & (age < (window or length)), torch.float32)
+        exact = Definition(queries, k, v, (age >= 0) & (age < (window or length)), BF16)
         return [Expected(exact.out.flatten(1, 2), exact.out_slack.flatten(1, 2)), Expected(pages)]
 
     return Problem(

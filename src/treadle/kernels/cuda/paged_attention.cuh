@@ -1,45 +1,31 @@
-// Causal attention over the paged cache: one kernel in decoding, two otherwise.
+// Causal attention over the paged cache. A step that only decodes is one kernel. Any other stores its keys
+// and values first, and then has a kernel for its prompts and one for its lone rows.
 #pragma once
-
-#include <algorithm>
 
 #include <treadle/kernels/cuda/attention/paged_decode.cuh>
 #include <treadle/kernels/cuda/attention/paged_prefill.cuh>
 
 namespace treadle::cuda {
 
-/// The most blocks that may share one query. It depends on the batch's size and never on the sequences'
-/// lengths, so that a recorded launch serves any context.
-inline int attention_splits(const kernels::AttentionArgs& args, int sm_count) {
-  return static_cast<int>(std::clamp<int64_t>(sm_count / (int64_t{args.rows} * args.heads), 1, 32));
+/// In floats. The prompts' prepared queries and the decoding kernel's parts use it in turn.
+inline int64_t attention_workspace_size(const kernels::AttentionArgs& args, const GpuLimits& gpu) {
+  const int64_t queries = int64_t{args.rows} * args.heads * args.cache.padded_head_size() / 2;
+  return std::max(attention::prefills(args) ? queries : 0,
+                  attention::decode::Plan(args, gpu).workspace_floats);
 }
 
-/// In floats.
-inline int64_t attention_workspace_size(const kernels::AttentionArgs& args, int sm_count) {
-  const int splits = attention_splits(args, sm_count);
-  constexpr int64_t kPartialFloats = sizeof(attention::decode::Partial) / sizeof(float);
-  return splits == 1 ? 0 : kPartialFloats * args.rows * args.heads * splits * args.cache.padded_head_size();
-}
-
-/// `arrivals` is one zeroed counter for each SM, and is left zeroed.
+/// `arrivals` is one zeroed counter for each SM, and is left zeroed. If the queue overlaps kernels, a step
+/// that only decodes reads the positions, the page tables and the cache before earlier kernels have finished.
 inline void attend(const kernels::AttentionArgs& args, uint32_t* arrivals, const Queue& queue) {
   using namespace attention;
+  const decode::Plan plan(args, queue.gpu);
   visit_model_dtype(args.cache.dtype, [&]<class T>(T) {
-    const int size = args.cache.head_size;
-    const bool only_decodes = args.longest_sequence == 1;
-    if (!only_decodes) {
-      launch(queue, append_kernel<T>, {static_cast<unsigned>(args.rows), 512}, args);
-      if constexpr (sizeof(T) == 2) {
-        if (size == 64) return prefill::run<T, 64>(args, queue);
-        if (size == 128) return prefill::run<T, 128>(args, queue);
-        if (size == 256) return prefill::run<T, 256>(args, queue);
-      }
+    if (!plan.appends) append(args, prefills(args) ? reinterpret_cast<T*>(args.workspace) : nullptr, queue);
+    if constexpr (sizeof(T) == 2) {
+      if (prefills(args)) prefill::run<T>(args, queue);
+      if (prefills(args) && args.rows == int64_t{args.sequences} * args.longest_sequence) return;
     }
-    const auto kernel = size <= 64    ? decode::kernel<T, 8>
-                        : size <= 128 ? decode::kernel<T, 16>
-                                      : decode::kernel<T, 32>;
-    const dim3 blocks(args.rows * args.heads, attention_splits(args, queue.gpu.sm_count));
-    launch(queue, kernel, {blocks, decode::kThreads}, args, only_decodes, arrivals);
+    decode::run<T>(args, plan, arrivals, queue);
   });
 }
 

@@ -1,207 +1,211 @@
-// Attention for one query to a block, as in decoding, where latency and bandwidth matter and arithmetic does
-// not.
+// Attention for one query to a sequence, as in decoding, where latency and bandwidth matter and arithmetic
+// does not. The queries of a KV head go together, so its keys and values are read once.
 //
-// A team of lanes shares a key, eight dimensions to each lane. Every team keeps its own online softmax over
-// the keys that it is dealt, and the block merges them at the end. A long sequence is split among several
-// blocks; the last of them to finish merges their results, always in the same order.
+// Tiles of keys are dealt to the warps of a cluster in turn, and each warp loads its first before the
+// previous kernel has finished. A short context then costs one round of loads for the row's own heads, and
+// merges through shared memory. A long one is split among clusters, and the last of them to finish merges
+// them all.
 #pragma once
 
-#include <treadle/kernels/cuda/attention/paged_cache.cuh>
-#include <treadle/kernels/cuda/reduce.cuh>
+#include <treadle/kernels/cuda/attention/paged_merge.cuh>
+#include <treadle/kernels/cuda/attention/paged_warp.cuh>
 
 namespace treadle::cuda::attention::decode {
 
-inline constexpr int kThreads = 256;
-inline constexpr int kWarps = kThreads / kWarpLanes;
-inline constexpr int kLaneDims = 8;
-inline constexpr int kMinSplitKeys = 256;  // fewer would not repay the merge
+/// The tiles that fall to this block's cluster. A short context leaves some of the grid without any.
+struct Share {
+  __device__ Share(const Plan& plan, int first_tile, int end_tile) {
+    const int tiles = end_tile - first_tile;
+    constexpr int kLeastTiles = 2;  // for each warp; fewer would not repay merging through global memory
+    const int split_tiles = max(kLeastTiles * plan.cluster * plan.warps, ceil_div(tiles, plan.splits));
+    splits = max(1, ceil_div(tiles, split_tiles));
+    const int even_tiles = ceil_div(tiles, splits);
+    begin = first_tile + static_cast<int>(blockIdx.z) * even_tiles;
+    end = min(end_tile, begin + even_tiles);
+    blocks = max(1, min(plan.cluster, ceil_div(end - begin, plan.warps)));
+  }
 
-/// A softmax over some of the keys, for one output dimension. Scores are in units of log2.
-struct Partial {
-  float largest;
-  float total;
-  float sum;
+  int begin, end;
+  int splits;  // that have tiles
+  int blocks;  // of this cluster, likewise
 };
 
-template <class PartAt>
-__device__ inline Partial merge(int count, PartAt part_at) {
-  Partial merged = {kLowestScore, 0, 0};
-  for (int i = 0; i < count; ++i) merged.largest = max(merged.largest, part_at(i).largest);
-  for (int i = 0; i < count; ++i) {
-    const Partial part = part_at(i);
-    const float weight = exp2f(part.largest - merged.largest);
-    merged.total += weight * part.total;
-    merged.sum += weight * part.sum;
-  }
-  return merged;
+/// Reads 16 bytes where they are written in the source, ahead of wait_for_inputs, or gives zeros.
+__device__ inline uint4 load_piece(const void* from, bool wanted) {
+#if defined(__CUDACC__)
+  return stream_vector(from, wanted);
+#else
+  return wanted ? *static_cast<const uint4*>(from) : uint4{};
+#endif
 }
 
-/// A lane's eight dimensions of a key or a value.
-template <class T>
-struct Slice {
-  static constexpr int kVectorDims = kVectorBytes / sizeof(T);
-  uint4 vectors[kLaneDims / kVectorDims];
-
-  __device__ void load(const T* from, bool wanted) {
-#pragma unroll
-    for (int i = 0; i < kLaneDims / kVectorDims; ++i)
-      vectors[i] = stream_vector(from + i * kVectorDims, wanted);
-  }
-  __device__ float operator[](int dim) const {
-    return element_of<T>(vectors[dim / kVectorDims], dim % kVectorDims);
-  }
-};
-
-/// Publishes this block's result. Returns true in the one block that should now merge them all.
-__device__ inline bool is_last_split(uint32_t* arrivals, int splits) {
-  __shared__ bool is_last;
-  __threadfence();
-  __syncthreads();
-  if (threadIdx.x == 0) {
-    is_last = atomicInc(arrivals, splits - 1) == splits - 1;  // wraps to 0, ready for the next launch
-    __threadfence();
-  }
-  __syncthreads();
-  return is_last;
+__device__ inline void prefetch_run([[maybe_unused]] const void* from, [[maybe_unused]] int bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+#endif
 }
 
-/// The grid is (rows * heads, splits). If `appends`, no two rows share a sequence and this kernel stores each
-/// row's key and value itself; if not, they are in the cache already.
-template <class T, int kTeamLanes>
-__global__ void __launch_bounds__(kThreads, 2)
-    kernel(const __grid_constant__ AttentionArgs args, bool appends, uint32_t* arrivals) {
-  constexpr int kTeams = kThreads / kTeamLanes;
-  constexpr int kMaxDims = kTeamLanes * kLaneDims;
-  constexpr int kTeamKeys = 12 / sizeof(T);  // in flight at once, which takes 48 registers
-  __shared__ float own[3][kMaxDims];         // this row's query, key and value
-  __shared__ float warp_sums[kWarps][kMaxDims];
-  __shared__ float2 warp_softmax[kWarps];
+/// The grid is (rows * cluster, units of a row, splits). Shared memory holds the unit's queries, key and
+/// value, then the parts of each warp, then those of each block in the cluster.
+template <class T, class Shape, int kDims = Shape::kDims>
+__global__ void __launch_bounds__(kMostParts* kWarpLanes, kDims <= 128 ? 3 : 2)
+    kernel(const __grid_constant__ AttentionArgs args, const __grid_constant__ Plan plan,
+           uint32_t* arrivals) {
+  using Warp = WarpAttention<T, kDims>;
+  constexpr int kKeys = Warp::kKeys;
+  auto* staged = &dynamic_shared<StagedHead<T, kDims>>();
+  auto* warp_parts = reinterpret_cast<float*>(staged + plan.unit_heads + 2);
 
   release_next_kernel();
-  if (!appends) wait_for_inputs();
-  const int row = blockIdx.x / args.heads;
-  const int head = blockIdx.x % args.heads;
-  const int group = args.heads / args.cache.kv_heads;
-  const int size = args.cache.padded_head_size();
-  const int team = threadIdx.x / kTeamLanes;
-  const int first_dim = threadIdx.x % kTeamLanes * kLaneDims;
+#if TREADLE_HAS_WGMMA
+  __shared__ hopper::Barrier landed;
+  if (plan.cluster > 1) {
+    if (threadIdx.x == 0) landed.start(1), hopper::publish_barriers();
+    __syncthreads();
+    __cluster_barrier_arrive_relaxed();
+  }
+#endif
+  if (!plan.appends) wait_for_inputs();
+  const int rank = static_cast<int>(blockIdx.x) & (plan.cluster - 1);
+  const int index = static_cast<int>(blockIdx.x) >> __popc(plan.cluster - 1);
+  const int row = plan.takes_lone_rows ? args.sequence_starts[index] : index;
+  if (plan.takes_lone_rows && args.sequence_starts[index + 1] != row + 1) return;
   const int page_start = args.page_starts[row];
   const int position = args.positions[row];
-  const KeyRows<T> cache(args, page_start, head / group);
+  const int oldest = args.oldest_visible(position);
+  const Share share = page_start < 0 ? Share(plan, 0, 0) : Share(plan, oldest / kKeys, position / kKeys + 1);
+  if (static_cast<int>(blockIdx.z) >= share.splits || rank >= share.blocks) return;
 
-  const int cached = page_start < 0 ? 0 : appends ? position : position + 1;
-  const int oldest = page_start < 0 ? 0 : args.oldest_visible(position);
-  const int split_keys = max(kMinSplitKeys, round_up(ceil_div(cached - oldest, gridDim.y), kPageTokens));
-  const int splits = max(1, ceil_div(cached - oldest, split_keys));
-  if (blockIdx.y >= splits) return;
-  const int begin = oldest + blockIdx.y * split_keys;
-  const int end = min(cached, begin + split_keys);
+  const int kv_head = static_cast<int>(blockIdx.y) / plan.group_units;
+  const int earlier_heads = static_cast<int>(blockIdx.y) % plan.group_units * plan.unit_heads;
+  const int first_head = kv_head * plan.group + earlier_heads;
+  const int heads = min(plan.unit_heads, plan.group - earlier_heads);
+  const int size = Shape::kExact ? kDims : plan.size;
+  const int to_values = kPageTokens * size;
+  const KeyRows<T> cache(args, page_start, kv_head);
 
-  Slice<T> keys[kTeamKeys];
-  Slice<T> values[kTeamKeys];
-  const auto start_loading = [&](int first) {
-#pragma unroll
-    for (int i = 0; i < kTeamKeys; ++i) {
-      const int key = first + i * kTeams + team;
-      const bool wanted = key < end && first_dim < size;
-      const T* from = wanted ? cache[key] + first_dim : nullptr;
-      keys[i].load(from, wanted);
-      values[i].load(from + args.cache.tile_elements(), wanted);
-    }
+  // Earlier steps wrote the cache, so it need not wait for this one's projections. What a tile has besides is
+  // never read, since a stale NaN would survive its zero weight.
+  Warp warp;
+  const int step = share.blocks * plan.warps * kKeys;
+  const int end = min(share.end * kKeys, plan.appends ? position : position + 1);
+  const auto loader = [&](int first, int offset) {
+    const T* tile = first < end ? cache[first] + offset : nullptr;
+    return [=](uint4& piece, int key, int dim) {
+      piece = load_piece(tile + (key * size + dim), first + key >= oldest && first + key < end && dim < size);
+    };
   };
-  start_loading(begin);  // earlier steps wrote these, so they need not wait for this one's projections
+  const auto prefetch = [&](int first) {
+    if (!plan.prefetches || first >= end || lane_index() >= 2) return;
+    prefetch_run(cache[first] + lane_index() * to_values,
+                 min(kKeys, end - first) * size * static_cast<int>(sizeof(T)));
+  };
+  int first = (share.begin + rank * plan.warps + warp_index()) * kKeys;
+  warp.for_each_key_piece(loader(first, 0));
+  warp.for_each_value_piece(loader(first, to_values));
+  prefetch(first + step);
+  const bool stores =
+      plan.appends && page_start >= 0 && (blockIdx.z | earlier_heads) == 0 && rank == share.blocks - 1;
+  T* slot = stores && warp_index() < 2 ? cache[position] + warp_index() * to_values : nullptr;
+#if TREADLE_HAS_WGMMA
+  if (share.blocks > 1) {
+    if (rank == 0 && threadIdx.x == 0)
+      landed.arrive_expecting(share.blocks * heads * Quad<Shape>::kSentBytesPerHead);
+    __cluster_barrier_wait();
+  }
+#endif
+
+  constexpr int kHeadLanes = HeadShare<Shape>::kLanes;
+  const int own_heads = plan.appends ? heads + 2 : heads;
+#pragma unroll 1
+  for (int lane = warp_index() * kWarpLanes; lane < own_heads * kHeadLanes; lane += blockDim.x) {
+    const int i = static_cast<unsigned>(lane + lane_index()) / kHeadLanes;
+    const int head =
+        i < heads ? first_head + i : args.heads + kv_head + (i > heads ? args.cache.kv_heads : 0);
+    const HeadShare<Shape> own(args, row, head);
+    if (i < own_heads) own.store(staged[i].values, kDims);
+  }
   wait_for_inputs();
-
-  const bool takes_own_key = appends && blockIdx.y == 0 && page_start >= 0;
-  for (int i = threadIdx.x; i < 3 * kMaxDims; i += kThreads) {
-    const int kind = i / kMaxDims;
-    const int dim = i % kMaxDims;
-    const float value =
-        Head(args, row, kind == 0 ? head : args.heads + (kind - 1) * args.cache.kv_heads + head / group)[dim];
-    own[kind][dim] = kind == 0 ? value * args.scale * kLog2E : static_cast<float>(T(value));
-    if (kind > 0 && takes_own_key && head % group == 0 && dim < size) {
-      cache[position][(kind - 1) * args.cache.tile_elements() + dim] = T(value);
-    }
-  }
   __syncthreads();
 
-  const auto score_of = [&](const auto& key) {
-    float score = 0;
-#pragma unroll
-    for (int d = 0; d < kLaneDims; ++d) score += own[0][first_dim + d] * key[d];
-    return reduce_lanes<kTeamLanes>(score, Sum());
-  };
-  const auto capped = [&](float score) { return soft_capped(score, args.soft_cap * kLog2E); };
-  float own_score = score_of(own[1] + first_dim);
-  if (args.soft_cap > 0) own_score = capped(own_score);
-  float total = takes_own_key && team == 0 ? 1 : 0;
-  float largest = total > 0 ? own_score : kLowestScore;
-  float sums[kLaneDims];
-#pragma unroll
-  for (int d = 0; d < kLaneDims; ++d) sums[d] = total > 0 ? own[2][first_dim + d] : 0;
-
-  const auto rescale_to = [&](float new_largest) {
-    const float shrink = exp2f(largest - new_largest);
-    largest = new_largest;
-    total *= shrink;
-#pragma unroll
-    for (int d = 0; d < kLaneDims; ++d) sums[d] *= shrink;
-  };
-  for (int first = begin; first < end; first += kTeams * kTeamKeys) {
-    float scores[kTeamKeys];
-#pragma unroll
-    for (int i = 0; i < kTeamKeys; ++i) scores[i] = score_of(keys[i]);
-    if (args.soft_cap > 0) {
-#pragma unroll
-      for (float& score : scores) score = capped(score);
-    }
-    float new_largest = largest;
-#pragma unroll
-    for (int i = 0; i < kTeamKeys; ++i) {
-      if (first + i * kTeams + team >= end) scores[i] = -INFINITY;
-      new_largest = max(new_largest, scores[i]);
-    }
-    rescale_to(new_largest);
-#pragma unroll
-    for (int i = 0; i < kTeamKeys; ++i) {
-      const float weight = exp2f(scores[i] - largest);
-      total += weight;
-#pragma unroll
-      for (int d = 0; d < kLaneDims; ++d) sums[d] += weight * values[i][d];
-    }
-    start_loading(first + kTeams * kTeamKeys);
+#pragma unroll 1
+  for (; first < share.end * kKeys; first += step) {
+    const bool has_own = plan.appends && first + kKeys > position;
+    const auto insert = [&](int i) {
+      return [&, i](uint4& piece, int key, int dim) {
+        if (first + key == position) piece = staged[i].piece(dim);
+      };
+    };
+    if (has_own) warp.for_each_key_piece(insert(heads));
+    warp.weigh(staged, heads, args,
+               [&](int key) { return first + key >= oldest && first + key <= position; });
+    const bool goes_on = first + step < share.end * kKeys;
+    if (goes_on) warp.for_each_key_piece(loader(first + step, 0));
+    if (has_own) warp.for_each_value_piece(insert(heads + 1));
+    warp.add_values();
+    if (!goes_on) break;
+    warp.for_each_value_piece(loader(first + step, to_values));
+    prefetch(first + 2 * step);
   }
-
-  // Merge the teams of each warp, then the warps, then the splits.
-  rescale_to(reduce_lanes<kWarpLanes, kTeamLanes>(largest, Max()));
-  total = reduce_lanes<kWarpLanes, kTeamLanes>(total, Sum());
-#pragma unroll
-  for (int d = 0; d < kLaneDims; ++d) {
-    const float sum = reduce_lanes<kWarpLanes, kTeamLanes>(sums[d], Sum());
-    if (lane_index() < kTeamLanes) warp_sums[warp_index()][first_dim + d] = sum;
-  }
-  if (lane_index() == 0) warp_softmax[warp_index()] = {largest, total};
+  warp.store(warp_parts + warp_index() * part_floats(kDims), heads);
   __syncthreads();
 
-  const int dim = threadIdx.x;
-  const bool has_output = dim < args.cache.head_size;
-  Partial result = {};
-  if (has_output) {
-    result = merge(kWarps, [&](int warp) {
-      return Partial{warp_softmax[warp].x, warp_softmax[warp].y, warp_sums[warp][dim]};
+  const auto for_each_quad = [&](auto visit) {
+#pragma unroll 1
+    for (int i = threadIdx.x; i < heads * Quad<Shape>::kPerHead; i += blockDim.x) visit(Quad<Shape>(i));
+  };
+  const auto store_own = [&] {
+    constexpr int kPieceDims = kVectorBytes / sizeof(T);
+#pragma unroll
+    for (int pass = 0; pass < kDims; pass += kWarpLanes * kPieceDims) {
+      if (const int dim = pass + lane_index() * kPieceDims; slot != nullptr && dim < size)
+        *reinterpret_cast<uint4*>(slot + dim) = staged[heads + warp_index()].piece(dim);
+    }
+  };
+  const float* parts = warp_parts;
+  int part_count = plan.warps;
+#if TREADLE_HAS_WGMMA
+  if (share.blocks > 1) {
+    float* block_parts = warp_parts + plan.unit_heads * kMostParts * part_floats(kDims);
+    for_each_quad([&](Quad<Shape> quad) {
+      quad.template merge<kMostParts>(warp_parts, kMostParts, 0, plan.warps).send(block_parts, rank, landed);
     });
+    if (rank > 0) return store_own();
+    parts = block_parts, part_count = share.blocks;
+    landed.wait(0);
   }
-  if (splits > 1) {
-    Partial* parts =
-        reinterpret_cast<Partial*>(args.workspace) + int64_t{blockIdx.x} * gridDim.y * size + dim;
-    if (has_output) parts[blockIdx.y * size] = result;
-    if (!is_last_split(arrivals + blockIdx.x, splits)) return;
-    if (has_output) result = merge(splits, [&](int split) { return parts[split * size]; });
-  }
-  if (has_output) {
-    store_float(args.out, int64_t{blockIdx.x} * args.cache.head_size + dim,
-                result.total == 0 ? 0 : result.sum / result.total);  // a padding row has no keys
-  }
+#endif
+  const int unit = index * gridDim.y + blockIdx.y;
+  const int64_t first_output = int64_t{row} * args.heads + first_head;
+  const auto split_parts = [&] {
+    return args.workspace + unit * plan.unit_heads * plan.splits * part_floats(kDims);
+  };
+  for_each_quad([&](Quad<Shape> quad) {
+    quad.template merge<kMostParts>(parts, kMostParts, 0, part_count);
+    share.splits == 1 ? quad.finish(args, first_output) : quad.store(split_parts(), plan.splits, blockIdx.z);
+  });
+  store_own();
+  if (share.splits == 1 || !is_last_split(arrivals + unit, share.splits)) return;
+  for_each_quad([&](Quad<Shape> quad) {
+    constexpr int kBatch = 16;
+#pragma unroll 1
+    for (int split = 0; split < share.splits; split += kBatch)
+      quad.template merge<kBatch>(split_parts(), plan.splits, split, share.splits);
+    quad.finish(args, first_output);
+  });
+}
+
+/// `arrivals` is one zeroed counter for each SM, and is left zeroed.
+template <class T>
+void run(const AttentionArgs& args, const Plan& plan, uint32_t* arrivals, const Queue& queue) {
+  visit_shape(args, [&]<class Shape>(Shape) {
+    const int cluster = plan.cluster > 1 ? plan.cluster : 0;
+    const int parts = (cluster > 0 ? 2 : 1) * kMostParts * plan.unit_heads;
+    const auto bytes = static_cast<int>((plan.unit_heads + 2) * sizeof(StagedHead<T, Shape::kDims>) +
+                                        parts * part_floats(Shape::kDims) * sizeof(float));
+    const dim3 blocks(plan.rows * plan.cluster, args.cache.kv_heads * plan.group_units, plan.splits);
+    launch(queue, kernel<T, Shape>, {blocks, plan.warps * kWarpLanes, bytes, cluster}, args, plan, arrivals);
+  });
 }
 
 }  // namespace treadle::cuda::attention::decode
