@@ -17,7 +17,8 @@ Tensor sample(const Tensor& logits, const Tensor& requests, const Tensor& feed) 
   TREADLE_CHECK(feed.is_contiguous() && feed.numel() >= count, "sample: feed needs room for {} tokens",
                 count);
 
-  const Tensor scratch = Tensor::empty({count, 2, logits.size(1)}, DType::f32, device);
+  const Tensor scratch =
+      Tensor::empty({count, device == Device::cpu ? 2 : 1, logits.size(1)}, DType::f32, device);
   Tensor tokens = Tensor::empty({count}, DType::i32, device);
   if (count == 0) return tokens;
   kernels::launch(device,

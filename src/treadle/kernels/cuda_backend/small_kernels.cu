@@ -1,7 +1,6 @@
 #include <treadle/kernels/cuda/dense.cuh>
 #include <treadle/kernels/cuda/indexed.cuh>
 #include <treadle/kernels/cuda/probes.cuh>
-#include <treadle/kernels/cuda/sample.cuh>
 #include <treadle/kernels/cuda/tables.cuh>
 #include <treadle/kernels/cuda_backend/context.cuh>
 
@@ -14,7 +13,6 @@ void run(const kernels::UpdateArgs& args) { update(args, overlapping_queue()); }
 void run(const kernels::PackArgs& args) { pack_rows(args, overlapping_queue()); }
 void run(const kernels::GatherArgs& args) { gather_rows(args, bad_index_report(), overlapping_queue()); }
 void run(const kernels::RotaryArgs& args) { fill_rotary_table(args, overlapping_queue()); }
-void run(const kernels::SampleArgs& args) { sample(args, current_queue()); }
 void run(const kernels::ReadProbeArgs& args) { probe_reads(args, current_queue()); }
 void run(const kernels::ArithmeticProbeArgs& args) { probe_arithmetic(args, current_queue()); }
 
