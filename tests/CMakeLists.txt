@@ -8,7 +8,7 @@ target_include_directories(treadle_tests PRIVATE cpp)
 target_link_libraries(treadle_tests PRIVATE treadle treadle_GTest)
 add_test(NAME treadle_tests COMMAND treadle_tests)
 
-foreach(tool describe_config quantize_file record_logits)
+foreach(tool describe_config quantize_file record_logits record_training)
   add_executable(${tool} tools/${tool}.cpp)
   target_link_libraries(${tool} PRIVATE treadle)
 endforeach()

@@ -31,12 +31,16 @@ struct Decoder {
   std::vector<DecoderBlock> blocks;
   Norm final_norm;
   nn::PackedLinear head;
+  bool recomputes_blocks = false;  // in backward, rather than keep their activations
 
   Device device() const { return head.weight.device(); }
   DType dtype() const { return head.weight.dtype(); }
 
   /// Adds the batch's keys and values to the cache, and returns the f32 logits of its logit rows.
   Tensor forward(const Batch& batch) const;
+
+  /// All of that but the final norm and the head, which training fuses with its loss.
+  Tensor hidden_states(const Batch& batch) const;
 };
 
 }  // namespace treadle

@@ -4,6 +4,7 @@
 #include <treadle/kernels/cuda_backend/timeline.hpp>
 #include <treadle/kernels/launch.hpp>
 #include <treadle/ops/arguments.hpp>
+#include <treadle/ops/training/attention.hpp>
 #include <treadle/tensor/iterator.hpp>
 
 namespace treadle {
@@ -28,6 +29,8 @@ Tensor attention(const Tensor& qkv, const Batch& batch, const AttentionOptions& 
                 "attention: queries and keys must both have a norm, or neither");
 
   const cuda::Label label({"attention"});
+  if (!batch.pages.defined()) return document_attention(qkv, batch, options);
+
   const int64_t rows = batch.positions.numel();
   const int64_t size = cache.head_size;
   const Tensor input =

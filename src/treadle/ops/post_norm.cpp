@@ -2,12 +2,16 @@
 
 #include <treadle/kernels/launch.hpp>
 #include <treadle/ops/arguments.hpp>
+#include <treadle/ops/elementwise.hpp>
+#include <treadle/ops/training/linear.hpp>
 #include <treadle/tensor/iterator.hpp>
 
 namespace treadle {
 
 Tensor post_norm(const Tensor& x, const Norm& norm, const Tensor& residual) {
   TREADLE_CHECK(x.dim() == 2, "post_norm: x must be [tokens, width], not {}", x.shape());
+  if (x.dtype() != DType::f32 || tracks_gradient({x, norm.weight, norm.bias, residual}))
+    return residual + normalize(x, norm);
   const detail::Arguments arguments("post_norm", x.device());
   const Tensor input = arguments.dense("x", x, x.shape());
   const Tensor weight = arguments.dense("weight", norm.weight, {x.size(1)});

@@ -4,8 +4,7 @@
 
 namespace treadle {
 
-/// residual + norm(x) in one kernel, as f32 [tokens, width]. For inference: it refuses inputs that require a
-/// gradient.
+/// residual + norm(x) for [tokens, width]. It is one kernel for f32 that needs no gradient, as in inference.
 Tensor post_norm(const Tensor& x, const Norm& norm, const Tensor& residual);
 
 }  // namespace treadle

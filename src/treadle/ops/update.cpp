@@ -50,13 +50,9 @@ void sgd_update_(const Tensor& parameter, const Tensor& grad, const Tensor& velo
          parameter, grad, has_momentum ? velocity : Tensor(), {});
 }
 
-void adam_update_(const Tensor& parameter, const Tensor& grad, const Tensor& exp_avg,
-                  const Tensor& exp_avg_sq, const AdamStep& step) {
-  TREADLE_CHECK(exp_avg.defined() && exp_avg_sq.defined() && step.number >= 1,
-                "adam_update_: needs both moments, and steps counted from 1");
+kernels::UpdateArgs adam_settings(const AdamStep& step) {
   const auto number = static_cast<double>(step.number);
-  update("adam_update_",
-         {.is_adam = true,
+  return {.is_adam = true,
           .shrink = step.decoupled ? 1 - step.learning_rate * step.weight_decay : 1,
           .weight_decay = step.decoupled ? 0 : step.weight_decay,
           .step_size = step.learning_rate / (1 - std::pow(step.beta1, number)),
@@ -64,8 +60,14 @@ void adam_update_(const Tensor& parameter, const Tensor& grad, const Tensor& exp
           .first_gain = 1 - step.beta1,
           .second_decay = step.beta2,
           .second_correction = 1 / std::sqrt(1 - std::pow(step.beta2, number)),
-          .epsilon = step.epsilon},
-         parameter, grad, exp_avg, exp_avg_sq);
+          .epsilon = step.epsilon};
+}
+
+void adam_update_(const Tensor& parameter, const Tensor& grad, const Tensor& exp_avg,
+                  const Tensor& exp_avg_sq, const AdamStep& step) {
+  TREADLE_CHECK(exp_avg.defined() && exp_avg_sq.defined() && step.number >= 1,
+                "adam_update_: needs both moments, and steps counted from 1");
+  update("adam_update_", adam_settings(step), parameter, grad, exp_avg, exp_avg_sq);
 }
 
 }  // namespace treadle

@@ -3,6 +3,7 @@
 // outside any graph.
 #pragma once
 
+#include <treadle/kernels/tensor_args.hpp>
 #include <treadle/tensor/tensor.hpp>
 
 namespace treadle {
@@ -28,6 +29,9 @@ struct AdamStep {
   bool decoupled = false;  // AdamW: the decay shrinks the parameter instead of joining the gradient
   int64_t number = 1;      // of this step, from 1
 };
+
+/// The kernel's arguments, but for the arrays.
+kernels::UpdateArgs adam_settings(const AdamStep& step);
 
 void adam_update_(const Tensor& parameter, const Tensor& grad, const Tensor& exp_avg,
                   const Tensor& exp_avg_sq, const AdamStep& step);

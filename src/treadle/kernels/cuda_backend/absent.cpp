@@ -7,6 +7,7 @@
 #include <treadle/kernels/cuda_backend/sparse.hpp>
 #include <treadle/kernels/cuda_backend/streams.hpp>
 #include <treadle/kernels/cuda_backend/timeline.hpp>
+#include <treadle/kernels/training.hpp>
 
 namespace treadle::cuda {
 namespace {
@@ -75,6 +76,8 @@ void run(const AttentionGradients&) { refuse(); }
 #define TREADLE_ROW(Args) \
   void run(const kernels::Args&) { refuse(); }
 TREADLE_FOR_EACH_KERNEL(TREADLE_ROW)
+TREADLE_FOR_EACH_TRAINING_KERNEL(TREADLE_ROW)
+TREADLE_ROW(AddRowsArgs)
 #undef TREADLE_ROW
 
 }  // namespace treadle::cuda

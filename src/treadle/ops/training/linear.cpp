@@ -1,0 +1,106 @@
+#include <treadle/ops/training/linear.hpp>
+
+#include <treadle/kernels/training.hpp>
+#include <treadle/ops/ops.hpp>
+#include <treadle/ops/training/products.hpp>
+#include <treadle/tensor/compute.hpp>
+
+namespace treadle {
+namespace {
+
+using detail::product_plus;
+
+/// Whether an op must be recorded for the sake of its weight, which the graph does not know.
+bool is_learning(const TrainingWeight& weight) { return autograd::grad_enabled && weight.gradient.defined(); }
+
+Tensor sum_of_rows(const Tensor& x) { return reduce_elements(ReduceOp::sum, x, 1U, DType::f32).view({-1}); }
+
+/// x weightᵀ + bias + addend, and with an adapter, + (x aᵀ) bᵀ.
+Tensor affine(const Tensor& x, const TrainingWeight& weight, const Tensor& bias, const Tensor& addend) {
+  Tensor a, b, low;
+  if (const Adapter& adapter = weight.adapter; adapter.a.defined()) {
+    a = adapter.a.to(weight.compute);
+    b = (adapter.b.unsqueeze(1) * adapter.selector).flatten(1).to(weight.compute);
+    low = product_plus(x, a);
+  }
+  Tensor y =
+      product_plus(x, weight.values(), bias, low.defined() ? product_plus(low, b, {}, addend) : addend);
+  if (!is_learning(weight) && !tracks_gradient({x, bias, addend, a, b})) return y;
+
+  const Tensor inputs[] = {x, bias, addend, a, b};
+  const Tensor saved[] = {weight.gradient.defined() || a.defined() ? x : Tensor(), a, b, low};
+  record_outputs("linear", {&y, 1}, inputs, saved, [&weight](const Backward& back) {
+    const Tensor grad = dense_as(back.grad(), weight.compute);
+    Gradients grads = {{}, back.needs(1) ? sum_of_rows(grad) : Tensor(), grad, {}, {}};
+    if (back.needs(3)) {
+      const Tensor of_low = product_plus(grad, back.saved(2).t());
+      grads[4] = product_plus(grad.t(), back.saved(3).t());
+      grads[3] = product_plus(of_low.t(), back.saved(0).t());
+      if (back.needs(0)) grads[0] = product_plus(of_low, back.saved(1).t());
+    }
+    if (weight.gradient.defined()) weight.accumulate_gradient(grad, back.saved(0));
+    if (weight.on_gradient) weight.on_gradient();
+    if (back.needs(0)) grads[0] = product_plus(grad, weight.values().t(), {}, grads[0]);
+    return grads;
+  });
+  return y;
+}
+
+Tensor activate(const Tensor& x, Activation activation, bool gated) {
+  const int64_t width = x.size(1) / (gated ? 2 : 1);
+  if (activation == Activation::identity)
+    return gated ? x.narrow(1, 0, width) * x.narrow(1, width, width) : x;
+  const auto run = [=](const Tensor& input, const Tensor& grad, int64_t out_width) {
+    Tensor out = Tensor::empty({input.size(0), out_width}, input.dtype(), input.device());
+    kernels::launch(input.device(), kernels::ActivationArgs{buffer_of(input), buffer_of(grad), buffer_of(out),
+                                                            input.size(0), width, activation, gated});
+    return out;
+  };
+  return record("activation", run(x, {}, width), {x}, {x}, [run](const Backward& b) {
+    return Gradients{run(b.saved(0), b.grad().contiguous(), b.saved(0).size(1))};
+  });
+}
+
+void add_rows(const Tensor& table, const Tensor& indices, const Tensor& rows) {
+  if (table.device() == Device::cpu) {
+    index_add_(table, 0, indices, rows.to(DType::f32));
+    return;
+  }
+  const auto [sorted, order] = sort(indices);
+  cuda::run(kernels::AddRowsArgs{table.data<float>(), buffer_of(rows), rows.size(0), rows.size(1),
+                                 sorted.data<int32_t>(), order.data<int64_t>()});
+}
+
+}  // namespace
+
+void TrainingWeight::accumulate_gradient(const Tensor& of_output, const Tensor& input) const {
+  detail::accumulate_product(gradient, of_output.t(), input.t());
+}
+
+Tensor normalize(const Tensor& x, const Norm& norm) {
+  return norm.centered ? layer_norm(x, {x.size(-1)}, norm.weight, norm.bias, norm.epsilon)
+                       : rms_norm(x, {x.size(-1)}, norm.weight, norm.epsilon);
+}
+
+Tensor linear(const Tensor& x, const TrainingWeight& weight, const Tensor& bias, const Fusions& fusions) {
+  const Tensor input = fusions.norm != nullptr ? normalize(x, *fusions.norm) : x;
+  if (fusions.activation == Activation::identity && !fusions.gated)
+    return affine(input, weight, bias, fusions.residual);
+  const Tensor y = activate(affine(input, weight, bias, {}), fusions.activation, fusions.gated);
+  return fusions.residual.defined() ? y + fusions.residual : y;
+}
+
+Tensor gather_rows(const TrainingWeight& table, const Tensor& indices, const Tensor& addend) {
+  const Tensor rows =
+      (table.dense.defined() ? gather_rows(table.dense, indices) : gather_rows(table.quantized, indices))
+          .to(table.compute);
+  if (is_learning(table)) {
+    record_outputs("gather_rows", {&rows, 1}, {}, {&indices, 1}, [&table](const Backward& b) {
+      add_rows(table.gradient, b.saved(0), b.grad().contiguous());
+      return Gradients{};
+    });
+  }
+  return addend.defined() ? rows + addend : rows;
+}
+
+}  // namespace treadle
