@@ -22,6 +22,7 @@ struct Heads {
   bool normed = false;
   std::optional<int> window;
   std::optional<float> soft_cap;
+  std::optional<DType> dtype;  // of the input and the output, if not the cache's
 };
 
 /// Feeds sequences to the op in pieces, and checks each output against softmax(q kᵀ) v over what it sees.
@@ -78,7 +79,9 @@ class Scenario {
                          .page_starts = Tensor::from_vector(page_starts, device_)};
     const Tensor table =
         heads_.rotary ? rotary_table(batch.positions, Tensor::from_vector(frequencies_, device_)) : Tensor();
-    const Tensor input = Tensor::from_vector(qkv, device_).view({std::ssize(positions), -1}).to(cache_.dtype);
+    const Tensor input = Tensor::from_vector(qkv, device_)
+                             .view({std::ssize(positions), -1})
+                             .to(heads_.dtype.value_or(cache_.dtype));
     test::poison_free_memory(device_);
     const AttentionOptions options = {1,      heads_.queries, scale(),        table,
                                       norms_, heads_.window,  heads_.soft_cap};
@@ -198,6 +201,20 @@ TEST_P(Attention, MixedBatchesAcrossPageBoundaries) {
                                  {50, 1, 8, false}});
 }
 
+TEST_P(Attention, ActivationsMayBeWiderThanTheCache) {
+  check_mixed_batches(device(), {{.queries = 7, .kv = 1, .size = 64, .rotary = true, .dtype = DType::f32},
+                                 {.queries = 2, .kv = 2, .size = 10, .rotary = true, .dtype = DType::f32}});
+}
+
+TEST_P(Attention, SeveralPromptsAmongManyDecodingRows) {
+  std::vector<int> lengths(70, 3), counts(70, 1);
+  for (const auto& [sequence, count] : {std::pair(0, 2), {31, 129}, {32, 2}, {40, 270}, {69, 65}})
+    lengths[sequence] = count + 2, counts[sequence] = count;
+  Scenario scenario({2, 1, 128, true}, DType::bf16, device(), lengths);
+  scenario.step(std::vector(70, 2));
+  scenario.step(counts);
+}
+
 TEST_P(Attention, NormalisesQueriesAndKeysBeforeRotatingThem) {
   check_mixed_batches(device(), {{2, 2, 64, false, true}, {2, 1, 128, true, true}, {3, 3, 38, true, true}});
 }
@@ -219,7 +236,9 @@ TEST_P(Attention, NeverReadsPagesBeforeTheWindow) {
     scenario.step({727});
     scenario.poison_page(0, 0);
     scenario.poison_page(0, 1);
-    for (const int count : {1, 70, 1, 1}) scenario.step({count});
+    for (const int count : {1, 63, 1}) scenario.step({count});
+    scenario.poison_page(0, 2);
+    for (const int count : {7, 1}) scenario.step({count});
   }
 }
 

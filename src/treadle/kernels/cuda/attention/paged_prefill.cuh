@@ -3,6 +3,7 @@
 #pragma once
 
 #include <treadle/kernels/cuda/attention/paged_cache.cuh>
+#include <treadle/kernels/cuda/attention/pipelined.cuh>
 #include <treadle/kernels/cuda/attention/tiled.cuh>
 
 namespace treadle::cuda::attention::prefill {
@@ -76,8 +77,99 @@ __global__ void __launch_bounds__(tiled::kThreads)
   }
 }
 
+/// By a warpgroup: starts copying 64 rows of a tile, of which those past `rows` are zeros. The tile copier
+/// can neither follow a page's address nor blank its stale rows.
+template <int kTokens, int kDims>
+__device__ inline void fill_async(pipelined::Tile<kTokens, kDims>& tile, int first_row, const uint16_t* from,
+                                  int row_stride, int rows) {
+  const int row = threadIdx.x % hopper::kGroupThreads / 8, piece = threadIdx.x % 8;
+  from += row * row_stride + 8 * piece;
+#pragma unroll
+  for (int down = 0; down < kPageTokens; down += hopper::kGroupThreads / 8) {
+#pragma unroll
+    for (int panel = 0; panel < kDims / pipelined::kPanelDims; ++panel) {
+      copy_async(&tile.panels[panel].bytes[first_row + down + row][(piece ^ row % 8) * kVectorBytes],
+                 from + down * row_stride + panel * pipelined::kPanelDims, down + row < rows);
+    }
+  }
+}
+
+/// For Hopper, and exact heads. The grid is the same.
+template <class T, int kDims>
+__global__ void __launch_bounds__(pipelined::kThreads, 1)
+    pipelined_kernel(const __grid_constant__ AttentionArgs args) {
+#if TREADLE_HAS_WGMMA
+  using namespace pipelined;
+  using Storage = Forward<kDims>;
+  auto& shared = panel_storage<Storage>();
+  release_next_kernel();
+  if (threadIdx.x == 0) {
+    const auto start = [](auto& ring) {
+      for (Barrier& full : ring.full) full.start(kGroupThreads);
+      for (Barrier& empty : ring.empty) empty.start(kGroups);
+    };
+    start(shared.query_ring), start(shared.key_ring), start(shared.value_ring), shared.fence.start();
+  }
+  const Rows<kRows> rows(args, blockIdx.y);
+  if (rows.count == 0) return;
+  const int head = blockIdx.x, stride = args.heads * kDims;
+  const int64_t start = (int64_t{rows.first} * args.heads + head) * kDims;
+  __syncthreads();
+
+  const auto fetch = [&] {
+    const Band::Tiles tiles = rows.band.template tiles_for<Storage::kKeys>(0, kRows);
+    if (tiles.count == 0) return;
+    const KeyRows<uint16_t> cache(args, rows.page_start, head / (args.heads / args.cache.kv_heads));
+    const uint16_t* queries = reinterpret_cast<uint16_t*>(args.workspace) + start;
+    wait_for_inputs();
+#pragma unroll 1
+    for (int row = 0; row < kRows; row += kPageTokens)
+      fill_async(shared.queries[0], row, queries + row * stride, stride, rows.count - row);
+    commit_copies();
+    // Each tile is announced once the next is on its way.
+    Barrier* unannounced = &shared.query_ring.full[0];
+    typename Storage::Turn turn;
+    shared.for_each_fetch(tiles, turn, [&](auto& stages, auto& ring, auto at, bool is_value, int first_key) {
+      ring.await_room(at);
+#pragma unroll
+      for (int row = 0; row < Storage::kKeys; row += kPageTokens) {
+        const int key = first_key + row;
+        const bool is_seen = key < rows.band.columns && key + kPageTokens > rows.band.low;
+        fill_async(stages[at.stage], row,
+                   is_seen ? cache[key] + (is_value ? kPageTokens * kDims : 0) : queries, kDims,
+                   is_seen ? rows.band.columns - key : 0);
+      }
+      commit_copies();
+      wait_for_copies<1>(), publish_to_copier();
+      unannounced->arrive();
+      unannounced = &ring.full[at.stage];
+    });
+    wait_for_copies<0>(), publish_to_copier();
+    unannounced->arrive();
+  };
+  if (const int group = group_index(); group == kGroups) {
+    keep_registers<40>();
+    fetch();
+  } else {
+    keep_registers<232>();
+    wait_for_inputs();
+    Worker<T, kDims> worker(shared, group);
+    worker.attend(rows.band, 0, args.scale, [&](auto& sums, auto& softmax, int row, Strip& strip) {
+      softmax.finish(sums);
+      store<T>(sums, strip, static_cast<uint16_t*>(args.out.data) + start + row * stride, stride,
+               rows.count - row, kDims);
+    });
+  }
+#endif
+}
+
 template <class T, int kDims>
 void run_padded(const AttentionArgs& args, const Queue& queue) {
+  if (queue.gpu.has_wgmma && is_exact(args) && args.soft_cap == 0 && args.out.dtype == args.cache.dtype) {
+    const dim3 blocks(args.heads, Rows<pipelined::kRows>::most(args));
+    return launch(queue, pipelined_kernel<T, kDims>,
+                  {blocks, pipelined::kThreads, hopper::kPanelStorageBytes<pipelined::Forward<kDims>>}, args);
+  }
   const tiled::Staging<tiled::Forward<T, kDims>> staging(queue.gpu);
   const dim3 blocks(args.heads, Rows<tiled::kRows>::most(args));
   // Started early, its blocks would crowd onto the first SMs that fall idle.
