@@ -1,6 +1,7 @@
 // Everything that a program needs to use Treadle.
 #pragma once
 
+#include <treadle/autograd/autocast.hpp>
 #include <treadle/autograd/inspect.hpp>
 #include <treadle/core/error.hpp>
 #include <treadle/core/parallel.hpp>

@@ -1,6 +1,7 @@
 // Gradients on tensors, and what treadle.autograd is written on.
 #include <nanobind/stl/map.h>
 
+#include <treadle/autograd/autocast.hpp>
 #include <treadle/autograd/backward.hpp>
 #include <treadle/autograd/graph.hpp>
 #include <treadle/autograd/inspect.hpp>
@@ -158,6 +159,10 @@ void bind_autograd(nb::module_& module, const Binder& bind) {
   module.def("is_anomaly_enabled", [] { return autograd::anomaly_enabled; });
   module.def("exchange_grad_enabled",
              [](bool value) { return std::exchange(autograd::grad_enabled, value); });
+  module.def(
+      "exchange_autocast",
+      [](Device device, std::optional<DType> dtype) { return std::exchange(autocast_dtype(device), dtype); },
+      nb::arg("device"), nb::arg("dtype").none());
   module.def("exchange_anomaly_enabled",
              [](bool value) { return std::exchange(autograd::anomaly_enabled, value); });
 

@@ -6,6 +6,7 @@ from math import nan as nan
 from math import pi as pi
 
 from . import accelerator as accelerator
+from . import amp as amp
 from . import autograd as autograd
 from . import backends as backends
 from . import cuda as cuda
@@ -39,6 +40,9 @@ from ._C.ops import *  # noqa: F403
 from ._limits import finfo as finfo
 from ._limits import get_default_dtype as get_default_dtype
 from ._limits import iinfo as iinfo
+from .amp import autocast as autocast
+from .amp import get_autocast_dtype as get_autocast_dtype
+from .amp import is_autocast_enabled as is_autocast_enabled
 from .autograd import enable_grad as enable_grad
 from .autograd import inference_mode as inference_mode
 from .autograd import is_grad_enabled as is_grad_enabled

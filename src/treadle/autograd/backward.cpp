@@ -6,6 +6,7 @@
 #include <set>
 #include <utility>
 
+#include <treadle/autograd/autocast.hpp>
 #include <treadle/autograd/graph.hpp>
 #include <treadle/core/check.hpp>
 #include <treadle/core/host_hooks.hpp>
@@ -181,6 +182,8 @@ class Pass {
   const bool looks_for_nan_ = anomaly_enabled;
   const Switch blame_whole_gradients_{anomaly_enabled, false};  // not the ops that they are made of
   const NoGrad no_grad_;
+  const Autocast exact_on_cpu_{Device::cpu, {}};  // each gradient keeps the dtypes that its op ran in
+  const Autocast exact_on_cuda_{Device::cuda, {}};
   std::map<uint64_t, Pending, std::greater<>> pending_;
   std::vector<Edge> wanted_;
   std::vector<Tensor> captured_;

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include <treadle/autograd/autocast.hpp>
 #include <treadle/autograd/grad_mode.hpp>
 #include <treadle/core/check.hpp>
 #include <treadle/models/training_loader.hpp>
@@ -94,6 +95,7 @@ struct TrainableModel::State {
     if (skips_rows) rows.logit_rows = upload_in_pieces(counted_rows, device);
     const Tensor wanted = upload_in_pieces(skips_rows ? targets : batch.targets, device);
 
+    const Autocast own_dtypes(device, {});
     const autograd::Switch recording(autograd::grad_enabled, scale.has_value());
     const Tensor x = normalize(decoder.hidden_states(rows), decoder.final_norm);
     const HeadLoss loss = head_loss(x, *decoder.head.training, wanted,

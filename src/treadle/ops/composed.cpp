@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include <treadle/autograd/autocast.hpp>
 #include <treadle/core/check.hpp>
 #include <treadle/ops/ops.hpp>
 
@@ -71,6 +72,7 @@ Tensor round(const Tensor& x, int decimals) {
 }
 
 Tensor softplus(const Tensor& x, double beta, double threshold) {
+  if (const autograd::Caster cast(autograd::kToF32OnCuda, x); cast) return softplus(cast(x), beta, threshold);
   if (beta == 1 && threshold == 20) return softplus(x);
   const Tensor scaled = x * beta;
   return where(gt(scaled, threshold), x, softplus(scaled) / beta);
@@ -92,12 +94,18 @@ const Tensor& addcdiv_(const Tensor& x, const Tensor& a, const Tensor& b, Scalar
 }
 
 Tensor mv(const Tensor& matrix, const Tensor& vector) {
+  if (const autograd::Caster cast(autograd::CastRule{autograd::CastTo::as_is, autograd::CastTo::half},
+                                  matrix);
+      cast)
+    return mv(cast(matrix), cast(vector));
   TREADLE_CHECK(matrix.dim() == 2 && vector.dim() == 1, "mv: expected a matrix and a vector, not {} and {}",
                 matrix.shape(), vector.shape());
   return matmul(matrix, vector);
 }
 
 Tensor addmm(const Tensor& x, const Tensor& a, const Tensor& b, Scalar beta, Scalar alpha) {
+  if (const autograd::Caster cast(autograd::kToHalf, a); cast)
+    return addmm(cast(x), cast(a), cast(b), beta, alpha);
   const Tensor product = mm(a, b);
   const Tensor base = x.expand(product.shape());
   if (beta.real() == 0) return product * alpha;
@@ -109,6 +117,8 @@ Tensor unit_vectors(const Tensor& x, double p, const Shape& dims, double epsilon
 }
 
 Tensor cosine_similarity(const Tensor& a, const Tensor& b, int dim, double epsilon) {
+  if (const autograd::Caster cast(autograd::kToF32OnCuda, a); cast)
+    return cosine_similarity(cast(a), cast(b), dim, epsilon);
   const Shape shape = broadcast_shapes(a.shape(), b.shape(), "cosine_similarity");
   return sum(
       unit_vectors(a.expand(shape), 2, {dim}, epsilon) * unit_vectors(b.expand(shape), 2, {dim}, epsilon),

@@ -1,6 +1,7 @@
 // Convolution, by a kernel of its own or as a product with the unfolded windows, and pooling.
 #include <treadle/ops/conv.hpp>
 
+#include <treadle/autograd/autocast.hpp>
 #include <treadle/core/check.hpp>
 #include <treadle/core/steady_threads.hpp>
 #include <treadle/kernels/conv2d_args.hpp>
@@ -176,6 +177,8 @@ Tensor adaptive_mean(const Tensor& x, int dim, int64_t outputs) {
 }  // namespace
 
 Tensor conv2d(const Tensor& x, const Tensor& weight, const Tensor& bias, const Conv2dOptions& options) {
+  if (const autograd::Caster cast(autograd::kToHalf, x); cast)
+    return conv2d(cast(x), cast(weight), cast(bias), options);
   if (x.dim() == 3) return conv2d(x.unsqueeze(0), weight, bias, options).squeeze(0);
   const int64_t groups = options.groups;
   TREADLE_CHECK(x.dim() == 4 && weight.dim() == 4 && groups > 0 && weight.size(0) % groups == 0 &&

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include <treadle/autograd/autocast.hpp>
 #include <treadle/core/check.hpp>
 #include <treadle/ops/flash_attention.hpp>
 #include <treadle/ops/fused_softmax.hpp>
@@ -48,6 +49,11 @@ Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, int64
 
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const DotProductAttentionOptions& options) {
+  if (const autograd::Caster cast(autograd::kToHalf, query); cast) {
+    DotProductAttentionOptions lowered = options;
+    lowered.mask = cast(options.mask);
+    return scaled_dot_product_attention(cast(query), cast(key), cast(value), lowered);
+  }
   constexpr const char* kOp = "scaled_dot_product_attention";
   TREADLE_CHECK(is_floating(query.dtype()) && key.dtype() == query.dtype() && value.dtype() == query.dtype(),
                 "{}: needs one floating-point dtype, not {}, {} and {}", kOp, query.dtype(), key.dtype(),

@@ -3,6 +3,7 @@
 #include <cfloat>
 #include <optional>
 
+#include <treadle/autograd/autocast.hpp>
 #include <treadle/core/check.hpp>
 #include <treadle/kernels/math/scalar.hpp>
 #include <treadle/ops/in_place.hpp>
@@ -263,7 +264,24 @@ decltype(auto) with_fill_value(const Tensor& x, const Tensor& mask, Operand valu
 
 DType result_type(std::initializer_list<Operand> inputs) { return promoted(inputs); }
 
-Tensor apply(MapOp op, std::initializer_list<Operand> inputs) { return apply_to(op, inputs); }
+Tensor apply(MapOp op, std::initializer_list<Operand> inputs) {
+  using enum MapOp;
+  constexpr MapOp kNeedRange[] = {acos, asin, cosh,       exp,   expm1, log,      log10,  log1p,
+                                  log2, pow,  reciprocal, rsqrt, sinh,  softplus, square, tan};
+  if (inputs.size() > 2 || std::ranges::find(kNeedRange, op) == std::end(kNeedRange) ||
+      !autocast_dtype(Device::cuda))
+    return apply_to(op, inputs);
+
+  // Autocast widens their operands, of which there are two at most, on the GPU.
+  Tensor kept[2];
+  Operand widened[] = {0, 0};
+  for (size_t i = 0; const Operand& x : inputs) {
+    if (x.is_tensor()) kept[i] = autograd::Caster(autograd::kToF32OnCuda, x.tensor())(x.tensor());
+    widened[i] = x.is_tensor() ? Operand(kept[i]) : x;
+    ++i;
+  }
+  return apply_to(op, std::span(widened, inputs.size()));
+}
 
 const Tensor& apply_(MapOp op, std::initializer_list<Operand> inputs) {
   const Tensor& target = inputs.begin()->tensor();

@@ -1,5 +1,6 @@
 #include <treadle/ops/loss.hpp>
 
+#include <treadle/autograd/autocast.hpp>
 #include <treadle/core/check.hpp>
 #include <treadle/kernels/cuda_backend/rows.hpp>
 #include <treadle/kernels/launch.hpp>
@@ -21,6 +22,8 @@ Tensor widened(const Tensor& x) {
 
 Tensor gap_loss(const char* op, bool squares, const Tensor& input, const Tensor& target,
                 Reduction reduction) {
+  if (const autograd::Caster cast(autograd::kToF32, input); cast)
+    return gap_loss(op, squares, cast(input), cast(target), reduction);
   const DType dtype = result_type({input, target});
   TREADLE_CHECK(is_floating(dtype), "{}: needs floating-point tensors, not {}", op, input.dtype());
   if (reduction == Reduction::none || input.shape() != target.shape() || input.device() != target.device()) {
@@ -117,6 +120,11 @@ TargetLosses target_losses(const char* op, const Tensor& scores, int64_t classes
 
 Tensor class_loss(const char* op, const Tensor& input, const Tensor& target, const ClassLossOptions& options,
                   bool takes_logits) {
+  if (const autograd::Caster cast(autograd::kToF32, input); cast)
+    return class_loss(
+        op, cast(input), cast(target),
+        {cast(options.weight), options.ignore_index, options.reduction, options.label_smoothing},
+        takes_logits);
   if (input.dim() == 1 && target.shape() == Shape{1} && !is_floating(target.dtype()))
     return class_loss(op, input, target.squeeze(0), options, takes_logits);
   if (input.dim() == 0) fail<ValueError>("{}: the input needs a dimension of classes", op);
@@ -184,6 +192,8 @@ Tensor smooth_l1_loss(const Tensor& input, const Tensor& target, Reduction reduc
 }
 
 Tensor huber_loss(const Tensor& input, const Tensor& target, Reduction reduction, double delta) {
+  if (const autograd::Caster cast(autograd::kToF32, input); cast)
+    return huber_loss(cast(input), cast(target), reduction, delta);
   TREADLE_CHECK(delta > 0, "huber_loss: delta must be positive, not {}", delta);
   const Tensor error = abs(input - target);
   const Tensor quadratic_part = clamp_max(error, delta);
@@ -192,6 +202,8 @@ Tensor huber_loss(const Tensor& input, const Tensor& target, Reduction reduction
 
 Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& target, const Tensor& weight,
                             Reduction reduction) {
+  if (const autograd::Caster cast(autograd::kToF32, probabilities); cast)
+    return binary_cross_entropy(cast(probabilities), cast(target), cast(weight), reduction);
   if (probabilities.shape() != target.shape()) {
     fail<ValueError>("binary_cross_entropy: the target's shape {} is not the input's, {}", target.shape(),
                      probabilities.shape());
@@ -213,6 +225,9 @@ Tensor binary_cross_entropy(const Tensor& probabilities, const Tensor& target, c
 
 Tensor binary_cross_entropy_with_logits(const Tensor& logits, const Tensor& target, const Tensor& weight,
                                         const Tensor& pos_weight, Reduction reduction) {
+  if (const autograd::Caster cast(autograd::kToF32, logits); cast)
+    return binary_cross_entropy_with_logits(cast(logits), cast(target), cast(weight), cast(pos_weight),
+                                            reduction);
   constexpr const char* kOp = "binary_cross_entropy_with_logits";
   if (logits.shape() != target.shape())
     fail<ValueError>("{}: the target {} must have the input's shape {}", kOp, target.shape(), logits.shape());

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include <treadle/autograd/autocast.hpp>
 #include <treadle/core/check.hpp>
 #include <treadle/core/steady_threads.hpp>
 #include <treadle/kernels/cuda/linear_plan.hpp>
@@ -183,6 +184,7 @@ Tensor project(const char* op, const Tensor& x, const Tensor& matrix, bool is_tr
 }
 
 Tensor product(const char* op, const Tensor& a, const Tensor& b) {
+  if (const autograd::Caster cast(autograd::kToHalf, a); cast) return product(op, cast(a), cast(b));
   check_operands(op, a, b);
   TREADLE_CHECK(a.dim() > 0 && b.dim() > 0 && a.size(-1) == b.size(b.dim() == 1 ? 0 : -2),
                 "{}: shapes {} and {} cannot be multiplied", op, a.shape(), b.shape());
@@ -233,6 +235,8 @@ Tensor outer(const Tensor& a, const Tensor& b) {
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  if (const autograd::Caster cast(autograd::kToHalf, x); cast)
+    return linear(cast(x), cast(weight), cast(bias));
   check_operands("linear", x, weight);
   TREADLE_CHECK(x.dim() > 0 && (weight.dim() == 1 || weight.dim() == 2) && x.size(-1) == weight.size(-1),
                 "linear: shapes cannot be multiplied: x {} does not match weight {}", x.shape(),

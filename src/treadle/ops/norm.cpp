@@ -2,6 +2,7 @@
 
 #include <cfloat>
 
+#include <treadle/autograd/autocast.hpp>
 #include <treadle/kernels/cpu/kernels.hpp>
 #include <treadle/kernels/cuda_backend/rows.hpp>
 #include <treadle/ops/arguments.hpp>
@@ -62,6 +63,8 @@ Tensor normalize_rows_on_gpu(const char* op, const Tensor& x, const Shape& shape
 
 Tensor normalize_rows(const char* op, const Tensor& x, const Shape& shape, const Tensor& weight,
                       const Tensor& bias, double epsilon, bool centered) {
+  if (const autograd::Caster cast(autograd::kToF32OnCuda, x); cast)
+    return normalize_rows(op, cast(x), shape, cast(weight), cast(bias), epsilon, centered);
   TREADLE_CHECK(is_floating(x.dtype()), "{}: needs a floating-point tensor, not {}", op, x.dtype());
   TREADLE_CHECK(shape.rank() > 0 && shape.rank() <= x.dim() &&
                     std::equal(shape.begin(), shape.end(), x.shape().end() - shape.rank()),

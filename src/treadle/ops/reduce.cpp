@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include <treadle/autograd/autocast.hpp>
 #include <treadle/core/check.hpp>
 #include <treadle/kernels/launch.hpp>
 #include <treadle/ops/ops.hpp>
@@ -166,6 +167,7 @@ Tensor running_sums(const Tensor& x, int dim) {
 }  // namespace
 
 Tensor sum(const Tensor& x, const Shape& dims, bool keepdim) {
+  if (const autograd::Caster cast(autograd::kToF32OnCuda, x); cast) return sum(cast(x), dims, keepdim);
   const Over over("sum", x, dims, keepdim);
   return over.record_result(over.reduce(ReduceOp::sum, x, sum_dtype(x)), x, {},
                             [](const Over&, const Tensor& g, const Backward&) { return g; });
@@ -180,6 +182,7 @@ Tensor mean(const Tensor& x, const Shape& dims, bool keepdim) {
 }
 
 Tensor prod(const Tensor& x, const Shape& dims, bool keepdim) {
+  if (const autograd::Caster cast(autograd::kToF32, x); cast) return prod(cast(x), dims, keepdim);
   const Over over("prod", x, dims, keepdim);
   return over.record_result(
       over.reduce(ReduceOp::prod, x, sum_dtype(x)), x, {x},
@@ -193,6 +196,7 @@ Tensor prod(const Tensor& x, const Shape& dims, bool keepdim) {
 }
 
 Tensor logsumexp(const Tensor& x, const Shape& dims, bool keepdim) {
+  if (const autograd::Caster cast(autograd::kToF32OnCuda, x); cast) return logsumexp(cast(x), dims, keepdim);
   if (!is_floating(x.dtype())) return logsumexp(x.to(DType::f32), dims, keepdim);
   const Over over("logsumexp", x, dims, keepdim);
   const Tensor largest = over.reduce(ReduceOp::max, x, wide_dtype(x));
@@ -218,6 +222,7 @@ Tensor stddev(const Tensor& x, const Shape& dims, double correction, bool keepdi
 }
 
 Tensor norm(const Tensor& x, double p, const Shape& dims, bool keepdim) {
+  if (const autograd::Caster cast(autograd::kToF32OnCuda, x); cast) return norm(cast(x), p, dims, keepdim);
   const Over over("norm", x, dims, keepdim);
   over.expect_floating(x);
   if (std::isinf(p)) return p > 0 ? amax(abs(x), dims, keepdim) : amin(abs(x), dims, keepdim);
@@ -263,6 +268,7 @@ Tensor argmin(const Tensor& x, int dim, bool keepdim) {
 }
 
 Tensor cumsum(const Tensor& x, int dim) {
+  if (const autograd::Caster cast(autograd::kToF32OnCuda, x); cast) return cumsum(cast(x), dim);
   dim = x.wrap_dim(dim, "cumsum", x.dim() == 0);
   if (x.dim() == 0) return sum(x);
   const Tensor out = running_sums(dense_as(x, kernels::compute_dtype(x.dtype())), dim).to(sum_dtype(x));

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include <treadle/autograd/autocast.hpp>
 #include <treadle/core/check.hpp>
 #include <treadle/kernels/launch.hpp>
 #include <treadle/ops/arguments.hpp>
@@ -68,6 +69,8 @@ Tensor general_softmax(const char* op, const Tensor& x, int dim, bool logarithm)
 }
 
 Tensor softmax_along(const char* op, const Tensor& x, int dim, bool logarithm) {
+  if (const autograd::Caster cast(autograd::kToF32OnCuda, x); cast)
+    return softmax_along(op, cast(x), dim, logarithm);
   TREADLE_CHECK(is_floating(x.dtype()), "{}: needs a floating-point tensor, not {}", op, x.dtype());
   dim = x.wrap_dim(dim, op, x.dim() == 0);
   if (x.numel() == 0) return x.clone();

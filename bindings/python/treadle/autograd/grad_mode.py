@@ -10,11 +10,12 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class _Switch:
-    _exchange = staticmethod(_native.exchange_grad_enabled)
+    def __init__(self, value: Any) -> None:
+        self._value = value
+        self._before: list[Any] = []
 
-    def __init__(self, value: bool) -> None:
-        self._value = bool(value)
-        self._before: list[bool] = []
+    def _exchange(self, value: Any) -> Any:
+        return _native.exchange_grad_enabled(bool(value))
 
     def __enter__(self) -> None:
         self._before.append(self._exchange(self._value))
@@ -105,11 +106,13 @@ class set_grad_enabled(_EagerSwitch):
 class detect_anomaly(_Switch):
     """The op that makes the first NaN, forwards or backwards, raises an error with its name."""
 
-    _exchange = staticmethod(_native.exchange_anomaly_enabled)
+    def _exchange(self, value: Any) -> Any:
+        return _native.exchange_anomaly_enabled(bool(value))
 
     def __init__(self) -> None:
         super().__init__(True)
 
 
 class set_detect_anomaly(_EagerSwitch):
-    _exchange = staticmethod(_native.exchange_anomaly_enabled)
+    def _exchange(self, value: Any) -> Any:
+        return _native.exchange_anomaly_enabled(bool(value))
