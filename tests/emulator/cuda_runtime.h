@@ -53,7 +53,10 @@ enum cudaDeviceAttr {
   cudaDevAttrMultiProcessorCount = 132,
   cudaDevAttrMaxSharedMemoryPerBlockOptin = 232'448
 };
-enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
+enum cudaFuncAttribute {
+  cudaFuncAttributeMaxDynamicSharedMemorySize,
+  cudaFuncAttributePreferredSharedMemoryCarveout
+};
 enum cudaLaunchAttributeID {
   cudaLaunchAttributeProgrammaticStreamSerialization,
   cudaLaunchAttributeClusterDimension

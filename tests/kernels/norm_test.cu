@@ -110,6 +110,24 @@ TEST_P(Norm, NarrowsAndAddsAResidual) {
   }
 }
 
+TEST_P(Norm, RoundsRowsForTheNextProduct) {
+  for (const DType dtype : {DType::bf16, DType::f16}) {
+    for (const int64_t width : {4, 260, 768, 8192}) {
+      const bool centered = width % 256 == 0;
+      const Array x(DType::f32, normal(3 * width, 0.5, centered ? 1000 : 0)), out(dtype, x.count);
+      const Array weight(DType::f32, normal(width)), bias(DType::f32, normal(width));
+      const kernels::NormArgs args = {
+          x, out, 3, width, {weight.data(), centered ? bias.data() : nullptr, kEpsilon, centered}};
+      ASSERT_TRUE(short_norm::suits(args));
+      normalize(args, queue);
+      const Standardized exact(x.read(), 3, [&](int64_t i) { return i / width; }, centered);
+      const Values w = weight.read(), b = bias.read();
+      EXPECT_TRUE(
+          holds(out, [&](int64_t i) { return exact.scaled(i, w[i % width], centered ? b[i % width] : 0); }));
+    }
+  }
+}
+
 TEST_P(Norm, GradientsMatchTheDefinition) {
   for_each_row_case([&](const RowCase& c) {
     const bool centered = c.rows != 4 && c.rows != 5;

@@ -9,7 +9,13 @@ from treadle import kernels
 
 F64, F32, BF16, F16 = torch.float64, torch.float32, torch.bfloat16, torch.float16
 FP8, I8 = torch.float8_e4m3fn, torch.int8
-ACTIVATIONS = {"identity": lambda x: x, "relu": torch.relu, "silu": functional.silu, "gelu": functional.gelu}
+ACTIVATIONS = {
+    "identity": lambda x: x,
+    "relu": torch.relu,
+    "silu": functional.silu,
+    "gelu": functional.gelu,
+    "gelu_tanh": partial(functional.gelu, approximate="tanh"),
+}
 
 
 def matrices(shape: tuple[int, ...], dtype: torch.dtype, transposed: bool, shift: int) -> torch.Tensor:
@@ -132,10 +138,15 @@ WIDE = [(504, 32 * width - 24, 1000) for width in range(64, 257, 32)] + [(2100, 
 EPILOGUES = (
     {"bias": True},
     {"bias": True, "activation": "gelu", "out": F32},
+    {"bias": True, "activation": "gelu_tanh"},
+    {"bias": True, "activation": "silu", "gated": True},
+    {"bias": True, "residual": F32, "out": F32},
+    {"out": F32},
     {"bias": True, "residual": BF16, "activation": "relu"},
     {"gated": True, "activation": "silu", "residual": F32, "scales": "each"},
 )
 FUSED = (20, 1030, 512), (300, 264, 520), (1500, 2008, 72), (1500, 2010, 72)
+HOPPER_FUSED = (50, 1008, 3000), (33, 20_016, 520), (100, 3056, 2000), (2100, 4080, 136)
 
 SUITES = [
     Suite(
@@ -143,7 +154,8 @@ SUITES = [
         gemm,
         checked=[Case(*shape, layout) for shape, layout in product(SMALL, LAYOUTS)]
         + [Case(*shape, LAYOUTS[i % 4]) for i, shape in enumerate(WIDE)]
-        + [Case(*shape, **epilogue) for shape, epilogue in product(FUSED, EPILOGUES)]
+        + [Case(*shape, **epilogue) for shape, epilogue in product(FUSED + HOPPER_FUSED, EPILOGUES)]
+        + [Case(*shape, **epilogue) for shape, epilogue in product(WIDE[:7], EPILOGUES[3:5])]
         + [Case(136, 200, 72, layout, batch=(size,)) for layout, size in product(LAYOUTS, (3, 70))]
         + [Case(136, 200, 72, layout, shift=1, batch=(2,)) for layout in LAYOUTS],
         timed=training(BF16),
@@ -153,7 +165,8 @@ SUITES = [
     Suite(
         "gemm f16",
         gemm,
-        checked=[Case(*shape, layout, F16) for shape, layout in product([SMALL[5], WIDE[-2]], LAYOUTS)],
+        checked=[Case(*shape, layout, F16) for shape, layout in product([SMALL[5], WIDE[-2]], LAYOUTS)]
+        + [Case(*shape, "NT", F16, **EPILOGUES[2]) for shape in FUSED],
         timed=training(F16),
         peer="cuBLAS",
         gate=Gate(1.0, least=0.85),
@@ -204,6 +217,10 @@ SUITES = [
                 for shape, (scales, out) in product(
                     [(300, 264, 528), (1500, 2010, 656)], (("each", BF16), ("one", BF16), ("one", F32))
                 )
+            ]
+            + [
+                Case(*shape, "NT", dtype, scales="each", out=BF16, **EPILOGUES[3])
+                for shape in ((60, 528, 128), (1500, 2016, 656))
             ],
             timed=[
                 Case(*CUBES[2], "NT", dtype, scales="one") if dtype == FP8 else Case(*CUBES[2], "NT", dtype)

@@ -88,7 +88,9 @@ Tensor linear(const Tensor& x, const PackedMatrix& weight, const Tensor& bias, c
   }
   if (device == Device::cuda && !cuda::is_skinny(args)) {
     if (has_norm) cuda::run(kernels::NormArgs{args.x, args.normed, args.rows, x.size(1), args.norm});
-    detail::run_gemm(cuda::product_of(args));
+    cuda::Gemm product = cuda::product_of(args);
+    product.b_is_constant = !unpacked.defined();
+    detail::run_gemm(product);
     return out;
   }
   const int64_t bytes = device == Device::cpu ? cpu::workspace_bytes(args) : 0;

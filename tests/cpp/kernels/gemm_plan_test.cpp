@@ -37,6 +37,31 @@ TEST(GemmPlan, HopperFillsTheGpuWithTheWidestTilesThatDo) {
             (std::array{256, 224, 192, 128}));
 }
 
+TEST(GemmPlan, ShortStepsOfDecodingLeaveRoomForTheNextKernel) {
+  Gemm gemm = dense_product(64, 2304, 768);
+  gemm.b_is_constant = true;
+  EXPECT_EQ(plan_gemm(gemm, kH100).per_sm, 2);
+  gemm.rows = 512;
+  EXPECT_EQ(plan_gemm(gemm, kH100).per_sm, 1);
+}
+
+TEST(GemmPlan, EachWriterGetsOnlyItsOwnEpiloguesAndWidths) {
+  using enum GemmPlan::Writer;
+  Gemm gemm = dense_product(512, 28672, 4096);
+  const auto chosen = [&] {
+    const GemmPlan plan = plan_gemm(gemm, kH100);
+    return std::pair(plan.writer, plan.tile_columns % 64);
+  };
+  gemm.gated = true, gemm.activation = Activation::silu;
+  EXPECT_EQ(chosen(), std::pair(rounding, 32));
+  gemm.activation = Activation::identity;
+  EXPECT_EQ(chosen(), std::pair(general, 0));
+  gemm.gated = false, gemm.out.dtype = DType::f32;
+  EXPECT_EQ(chosen(), std::pair(adding, 0));
+  gemm.columns += 4;
+  EXPECT_EQ(chosen(), std::pair(general, 0));
+}
+
 TEST(GemmPlan, EverySplitHasAStepAndAnSm) {
   std::mt19937 random(5);  // NOLINT(cert-msc*): the cases must repeat
   const auto size = [&] { return 1 + static_cast<int64_t>(random() % (1U << random() % 15)); };
@@ -46,7 +71,9 @@ TEST(GemmPlan, EverySplitHasAStepAndAnSm) {
     if (plan.kernel != split) continue;
     ASSERT_LE(plan.cluster,
               std::min<int64_t>(kMostSplits, ceil_div(gemm.depth * bytes_of(gemm.precision), 128)));
-    ASSERT_LE(planning::tile_count(gemm, plan.tile_rows, plan.tile_columns) * plan.cluster, kH100.sm_count);
+    if (plan.cluster == 1 && plan.per_sm == 2) continue;
+    ASSERT_LE(planning::tile_count(gemm, plan.tile_rows, plan.tile_columns) * plan.cluster,
+              plan.per_sm * kH100.sm_count);
   }
 }
 

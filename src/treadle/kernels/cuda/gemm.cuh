@@ -18,8 +18,10 @@ inline void gemm(Gemm gemm, const GemmPlan& plan, const Queue& queue) {
                      std::to_string(plan.workspace_bytes()) + " bytes");
   }
   if (plan.a_copy_bytes > 0) gemm.a = repack::run(gemm, gemm.a, gemm.rows, plan.precision, 0, queue);
-  if (plan.b_copy_bytes > 0)
+  if (plan.b_copy_bytes > 0) {
     gemm.b = repack::run(gemm, gemm.b, gemm.columns, plan.precision, plan.a_copy_bytes, queue);
+    gemm.b_is_constant = false;
+  }
   gemm.precision = plan.precision;
   if (gemm.depth == 0 && gemm.out.dtype == DType::i32)
     gemm.out.dtype = DType::f32;  // whose zeros are the same
@@ -50,7 +52,7 @@ inline void gemm(Gemm gemm, const GemmPlan& plan, const Queue& queue) {
       if (is_e4m3) return split::run<Float8, 1, 128>(gemm, plan, queue);
       if (has_tiles(128, 192)) return split::run<WideFloats, 2, 192>(gemm, plan, queue);
       if (has_tiles(128, 64)) return split::run<WideFloats, 2, 64>(gemm, plan, queue);
-      if (has_tiles(64, 128)) return split::run<WideFloats, 1, 128>(gemm, plan, queue);
+      if (plan.per_sm == 2) return split::run<WideFloats, 1, 64, 2>(gemm, plan, queue);
       return split::run<WideFloats, 1, 64>(gemm, plan, queue);
   }
 }

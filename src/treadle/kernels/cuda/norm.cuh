@@ -2,6 +2,7 @@
 #pragma once
 
 #include <treadle/kernels/cuda/rows.cuh>
+#include <treadle/kernels/cuda/short_norm.cuh>
 #include <treadle/kernels/cuda/statistics.cuh>
 #include <treadle/kernels/row_args.hpp>
 
@@ -138,6 +139,7 @@ inline void norm_rows(const kernels::RowNormArgs& args, const Queue& queue) {
 
 /// From the description that the CPU shares.
 inline void normalize(const kernels::NormArgs& args, const Queue& queue) {
+  if (short_norm::suits(args)) return short_norm::run(args, queue);
   const auto floats = [](const float* data) { return Buffer{const_cast<float*>(data)}; };
   norm_rows({args.x, args.out, args.rows, args.width, args.norm.epsilon, args.norm.centered,
              floats(args.norm.weight), floats(args.norm.bias), floats(args.residual)},

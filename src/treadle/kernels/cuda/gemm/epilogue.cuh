@@ -1,22 +1,28 @@
 // What happens to a product's sums on their way out: scales, bias, activation, gate and residual.
 #pragma once
 
+#include <treadle/kernels/cuda/exponential.cuh>
 #include <treadle/kernels/cuda/gemm/tile_order.cuh>
 #include <treadle/kernels/cuda/memory.cuh>
 #include <treadle/kernels/math/scalar.hpp>
 
 namespace treadle::cuda {
 
-/// Whether eight sums at a time may move as vectors.
-__device__ inline bool has_aligned_outputs(const Gemm& gemm) {
-  const auto bits = [](const void* address) {
-    return static_cast<uint32_t>(reinterpret_cast<uintptr_t>(address));
-  };
-  return (bits(gemm.bias) | bits(gemm.residual.data) | bits(gemm.out.data) |
-          2 * static_cast<uint32_t>(gemm.columns)) %
-             16 ==
-         0;
-}
+/// SiLU and GELU's tanh form are both x logistic(x (a + b x²)). Approximate instructions take a third of the
+/// time, and err by a few units in f32's last place.
+class LogisticActivation {
+ public:
+  __device__ explicit LogisticActivation(Activation activation)
+      : linear_(-std::numbers::log2e_v<float> * (activation == Activation::silu ? 1 : 1.5957691F)),
+        cubic_(activation == Activation::silu ? 0 : 0.044715F * linear_) {}
+
+  __device__ float operator()(float x) const {
+    return __fdividef(x, 1 + power_of_two(x * fmaf(cubic_ * x, x, linear_)));
+  }
+
+ private:
+  float linear_, cubic_;
+};
 
 template <int kCount, class Sum = float>
 struct alignas(kCount == 2 ? 8 : 16) SumRun {
@@ -28,6 +34,8 @@ struct alignas(kCount == 2 ? 8 : 16) SumRun {
 template <int kCount>
 class OutputRun {
  public:
+  OutputRun() = default;
+
   /// Loads the addends, so that a kernel can hide their latency by making the run early.
   __device__ OutputRun(const Gemm& gemm, Corner at) : at_(at) {
     if (!has(gemm, 0)) return;
@@ -101,21 +109,25 @@ class OutputRun {
     }
 #pragma unroll
     for (int i = 0; i < kCount; ++i) y[i] += bias_[i];
-    if (gemm.activation != Activation::identity || gemm.gated) {
-      scalar::visit_activation<float>(gemm.activation, [&]<class Formula>(Formula) {
+    const auto apply = [&](auto activate) {
 #pragma unroll
-        for (int i = 0; i < kCount / 2; ++i)
-          y[i] = Formula::value(gemm.gated ? y[2 * i] : y[i]) * (gemm.gated ? y[2 * i + 1] : 1);
-        if (gemm.gated) return;
+      for (int i = 0; i < kCount / 2; ++i)
+        y[i] = activate(gemm.gated ? y[2 * i] : y[i]) * (gemm.gated ? y[2 * i + 1] : 1);
+      if (gemm.gated) return;
 #pragma unroll
-        for (int i = kCount / 2; i < kCount; ++i) y[i] = Formula::value(y[i]);
-      });
+      for (int i = kCount / 2; i < kCount; ++i) y[i] = activate(y[i]);
+    };
+    if (gemm.has_logistic_activation()) {
+      apply(LogisticActivation(gemm.activation));
+    } else if (gemm.activation != Activation::identity || gemm.gated) {
+      scalar::visit_activation<float>(
+          gemm.activation, [&]<class Formula>(Formula) { apply([](float x) { return Formula::value(x); }); });
     }
 #pragma unroll
     for (int i = 0; i < kCount; ++i) y[i] += residual_[i];
   }
 
-  Corner at_;
+  Corner at_ = {};
   float bias_[kCount] = {};
   float residual_[kCount] = {};
 };
@@ -127,19 +139,23 @@ struct Writers {
 };
 
 /// Writes a tile, a warp to each stretch of a row. `read<count>(row, column)` gives a SumRun.
+template <int kCount, int kColumns, class Read>
+__device__ inline void write_runs(const Gemm& gemm, Corner corner, int rows, Writers writers, Read read) {
+  constexpr int kRowRuns = kColumns / kCount;
+  const int runs = min(rows, static_cast<int>(gemm.rows) - corner.row) * kRowRuns;
+#pragma unroll 1
+  for (int run = writers.member; run < runs; run += writers.size) {
+    const int row = run / kRowRuns, column = run % kRowRuns * kCount;
+    const OutputRun<kCount> outputs(gemm, corner.moved(row, column));
+    outputs.write(gemm, read.template operator()<kCount>(row, column));
+  }
+}
+
+/// The same, in the longest runs that the outputs allow.
 template <int kColumns, class Read>
 __device__ inline void write_tile(const Gemm& gemm, Corner corner, int rows, Writers writers, Read read) {
-  const auto write_runs = [&]<int kCount>() {
-    constexpr int kRowRuns = kColumns / kCount;
-    const int runs = min(rows, static_cast<int>(gemm.rows) - corner.row) * kRowRuns;
-#pragma unroll 1
-    for (int run = writers.member; run < runs; run += writers.size) {
-      const int row = run / kRowRuns, column = run % kRowRuns * kCount;
-      const OutputRun<kCount> outputs(gemm, corner.moved(row, column));
-      outputs.write(gemm, read.template operator()<kCount>(row, column));
-    }
-  };
-  has_aligned_outputs(gemm) ? write_runs.template operator()<8>() : write_runs.template operator()<2>();
+  gemm.has_aligned_outputs() ? write_runs<8, kColumns>(gemm, corner, rows, writers, read)
+                             : write_runs<2, kColumns>(gemm, corner, rows, writers, read);
 }
 
 /// Sums that wait in shared memory. The padding puts a fragment's rows into different banks.

@@ -2,51 +2,47 @@
 // tile. Blocks work in pairs where they can, one above the other, each fetching half of b for both.
 #pragma once
 
+#include <treadle/kernels/cuda/gemm/adding_writer.cuh>
 #include <treadle/kernels/cuda/gemm/pipeline.cuh>
-#include <treadle/kernels/cuda/gemm/plan.hpp>
-#include <treadle/kernels/cuda/gemm/writers.cuh>
+#include <treadle/kernels/cuda/gemm/rounding_writer.cuh>
 
 namespace treadle::cuda::hopper::persistent {
 
 inline constexpr int kGroups = 2;
 
 template <class Kind, int kColumns, class Writer>
-struct Shared : Pipeline<Kind, kGroups, kColumns, 204 * 1024> {
+struct Shared : Pipeline<Kind, kGroups, kColumns, GemmPlan::ring_bytes(GemmPlan::Kernel::persistent)> {
   typename Writer::Staging staging[kGroups * kGroupWarps];
 };
 
 /// A tile of `tiles` is that of a whole cluster, which has one block or two.
 template <class Kind, int kColumns, class Writer>
-__global__ void __launch_bounds__(kBlockThreads, 1)
+__global__ void __launch_bounds__(kBlockThreads<kGroups>, 1)
     kernel(const __grid_constant__ Sources sources, const TileOrder tiles, int cluster,
            const __grid_constant__ Gemm gemm) {
 #if TREADLE_HAS_WGMMA
   using Storage = Shared<Kind, kColumns, Writer>;
-  auto& shared = panel_storage<Storage>();
+  auto& shared = pinned_storage<Storage>();
   const auto for_each_tile = [&](auto visit) {
     for (int tile = blockIdx.x >> (cluster - 1); tile < tiles.count; tile += gridDim.x >> (cluster - 1))
       visit(tiles[tile].moved((blockIdx.x & (cluster - 1)) * kGroups * kGroupRows, 0));
   };
-  typename Storage::Turn turn;
 
-  if (threadIdx.x == kWarpLanes) prefetch(sources.a.map), prefetch(sources.b.map);
-  if (threadIdx.x == 0) shared.ring.start(kGroups * cluster);
+  shared.start(sources, kGroups * cluster);
   cluster > 1 ? synchronize_cluster() : __syncthreads();
-  begin_kernel();
 
   if (group_index() == 0) {
     keep_registers<40>();
-    if (!is_group_leader()) return;
-    for_each_tile([&](Corner tile) { shared.fetch(sources, tile, 0, sources.steps, turn, cluster); });
-    // The block must outlive its partner's last arrivals.
-#pragma unroll 1
-    for (int left = Storage::kStages; left > 0; --left, turn = turn.next()) shared.ring.await_room(turn);
+    shared.fetch(sources, {0, sources.steps}, cluster, for_each_tile);
   } else {
     keep_registers<232>();
     const int warp = warp_index() - kGroupWarps;
     Writer writer(gemm, shared.staging[warp]);
+    typename Storage::Turn turn;
+    wait_for_inputs();
     for_each_tile([&](Corner tile) {
       typename Storage::Sums sums;
+      writer.begin(sums.values, tile.moved(16 * warp, 0));
       shared.multiply(
           gemm, sums, sources.steps, turn, [&](auto used) { shared.ring.release(used, cluster); },
           [&] { writer.advance(); });
@@ -64,13 +60,18 @@ void run(const Gemm& gemm, const GemmPlan& plan, const Queue& queue) {
   const unsigned blocks = std::min(tiles.count, queue.gpu.sm_count / cluster) * cluster;
   const auto run_with = [&]<class Writer>() {
     launch(queue, kernel<Kind, kColumns, Writer>,
-           {blocks, kBlockThreads, kPanelStorageBytes<Shared<Kind, kColumns, Writer>>,
+           {blocks, kBlockThreads<kGroups>, kPanelStorageBytes<Shared<Kind, kColumns, Writer>>,
             cluster > 1 ? cluster : 0},
-           Sources(gemm, kColumns, cluster), tiles, cluster, gemm);
+           Sources(gemm, plan, cluster), tiles, cluster, gemm);
   };
-  using Deferred = DeferredWriter<kColumns, Kind>;
-  if (gemm.only_rounds(Deferred::kScales)) return run_with.template operator()<Deferred>();
-  run_with.template operator()<FusedWriter<kColumns, SumOf<Kind>>>();
+  using enum GemmPlan::Writer;
+  if constexpr (kColumns % 64 == 0) {
+    if (plan.writer == general) return run_with.template operator()<GeneralWriter<kColumns, SumOf<Kind>>>();
+    if constexpr (std::is_same_v<Kind, WideFloats>) {
+      if (plan.writer == adding) return run_with.template operator()<AddingWriter<kColumns>>();
+    }
+  }
+  run_with.template operator()<RoundingWriter<kColumns, Kind>>();
 }
 
 template <int kColumns = 256>

@@ -1,104 +1,122 @@
-// The main loop of Hopper's products. One thread keeps a ring of stages full with the tile copier, and each
-// of one or two warpgroups multiplies 64 rows of every stage.
+// The main loop of Hopper's products. Two threads, one for each operand, keep a ring of stages full with the
+// tile copier, and each of one or two warpgroups multiplies 64 rows of every stage.
 #pragma once
 
 #include <treadle/kernels/cuda/gemm/epilogue.cuh>
 #include <treadle/kernels/cuda/gemm/operand_types.cuh>
+#include <treadle/kernels/cuda/gemm/sources.cuh>
 #include <treadle/kernels/cuda/wgmma.cuh>
 
 namespace treadle::cuda::hopper {
 
 /// Warpgroup 0 fetches, since a kernel's first instructions are the soonest to arrive.
-inline constexpr int kBlockThreads = 3 * kGroupThreads;
+template <int kGroups>
+inline constexpr int kBlockThreads = (1 + kGroups) * kGroupThreads;
 
-/// A panel holds 64 lines of an operand, for 128 bytes of their depth, whichever way round they are stored.
-inline constexpr int kPanelLines = 64;
-
-/// How the tile copier fetches an operand: in pieces of `piece_lines`. The copier is slow to make up zeros,
-/// so pieces are cut to the matrix, or left out. The stale lines in their place reach only unwanted sums.
-struct Source {
-  Source(const Gemm& gemm, const Operand& x, int64_t line_count, int wanted_lines)
-      : lines(static_cast<int>(line_count)),
-        piece_lines(x.depth_stride == 1 ? std::min(wanted_lines, lines) : kPanelLines),
-        is_along_depth(x.depth_stride == 1),
-        is_stacked(x.matrix_stride != 0) {
-    const Axis matrices = {gemm.batch, x.matrix_stride};
-    const int bytes = bytes_of(gemm.precision);
-    map = is_along_depth
-              ? describe_panels(x.data, bytes, gemm.depth, {lines, x.line_stride, piece_lines}, matrices)
-              : describe_panels(x.data, bytes, lines, {gemm.depth, x.depth_stride, kPanelLines}, matrices);
-  }
-
-  __device__ Place place(int matrix, int line, int depth) const {
-    return {is_along_depth ? depth : line, is_along_depth ? line : depth, is_stacked ? matrix : 0, 0};
-  }
-
-  CUtensorMap map;
-  int lines, piece_lines;
-  bool is_along_depth, is_stacked;
+/// The steps of the depth that a block multiplies.
+struct Stretch {
+  int first, count;
 };
 
-struct Sources {
-  /// Where two blocks share b, each fetches every other piece.
-  Sources(const Gemm& gemm, int tile_columns, int sharers = 1)
-      : a(gemm, gemm.a, gemm.rows, kPanelLines),
-        b(gemm, gemm.b, gemm.columns, tile_columns / sharers),
-        step_depth(kPanelRowBytes / bytes_of(gemm.precision)),
-        steps(static_cast<int>(ceil_div(gemm.depth, step_depth))) {}
+/// panel_storage, through a shuffle. The compiler then keeps the address, instead of working it out in each
+/// step.
+template <class Storage>
+__device__ inline Storage& pinned_storage() {
+  const uint32_t address = __shfl_sync(0xFFFFFFFF, shared_address(&panel_storage<Storage>()), 0);
+  return *static_cast<Storage*>(__cvta_shared_to_generic(address));
+}
 
-  Source a, b;
-  int step_depth, steps;  // a step is one stage's worth of the depth
-};
+/// True in one lane. Chosen this way, its copies are issued without a loop over lanes.
+__device__ inline bool is_elected() {
+  int elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.b32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected != 0;
+}
 
 /// kBytes is the room for its stages.
 template <class Kind, int kGroups, int kColumns, int kBytes>
 struct Pipeline {
   static constexpr int kColumnPanels = (kColumns + kPanelLines - 1) / kPanelLines;
-  static constexpr int kStages = kBytes / ((kGroups + kColumnPanels) * sizeof(Panel<kPanelLines>));
-  using Turn = typename Ring<kStages>::Turn;
-  using Sums = GroupSums<kColumns, SumOf<Kind>>;
 
   struct Stage {
     Panel<kGroups * kPanelLines> a;
     Panel<kColumnPanels * kPanelLines> b;
   };
 
-  __device__ void fetch(const Sources& sources, Corner tile, int first_step, int steps, Turn& turn,
-                        int sharers = 1) {
-    const Source &a = sources.a, &b = sources.b;
-    const auto has_a = [&](int i) { return tile.row + i * kPanelLines < a.lines; };
-    const auto has_b = [&](int i) { return i * b.piece_lines < min(kColumns, b.lines - tile.column); };
-    constexpr int kMostPieces = kColumnPanels < 2 ? 2 : kColumnPanels;
+  static constexpr int kStages = kBytes / sizeof(Stage);
+  using Turn = typename Ring<kStages>::Turn;
+  using Sums = GroupSums<kColumns, SumOf<Kind>>;
+
+  /// By the whole block, which must then synchronise. `readers` counts warpgroups, in every block that
+  /// receives the same copies.
+  __device__ void start(const Sources& sources, int readers) {
+    if (threadIdx.x == 2 * kWarpLanes) prefetch(sources.a.map), prefetch(sources.b.map);
+    const auto start_all = [](Barrier* barriers, int arrivals) {
+#pragma unroll
+      for (int stage = 0; stage < kStages; ++stage) barriers[stage].start(arrivals);
+      publish_barriers();
+    };
+    if (threadIdx.x == 0) start_all(ring.full, 2);
+    if (threadIdx.x == kWarpLanes) start_all(ring.empty, readers);
+  }
+
+  /// By warpgroup 0. `for_each_tile(visit)` passes the corner of each of the block's tiles.
+  template <class ForEachTile>
+  __device__ void fetch(const Sources& sources, Stretch steps, int sharers, ForEachTile for_each_tile) {
+    const int warp = __shfl_sync(0xFFFFFFFF, warp_index(), 0);
+    Turn turn;
+    if (warp == 0 && is_elected()) {
+      if (!sources.b_is_constant) wait_for_inputs();
+      for_each_tile([&](Corner tile) {
+        fetch_part<kColumns>(&Stage::b, sources.b, tile.matrix, tile.column, steps, sources.step_depth,
+                             sharers, turn);
+      });
+      // The block must outlive its partner's last arrivals.
+#pragma unroll 1
+      for (int left = sharers > 1 ? kStages : 0; left > 0; --left, turn = turn.next()) ring.await_room(turn);
+    } else if (warp == 1 && is_elected()) {
+      wait_for_inputs();
+      release_next_kernel();  // any sooner, and its weights would compete with ours
+      for_each_tile([&](Corner tile) {
+        fetch_part<kGroups * kGroupRows>(&Stage::a, sources.a, tile.matrix, tile.row, steps,
+                                         sources.step_depth, 1, turn);
+      });
+    }
+  }
+
+  /// A lone thread takes about four cycles for an instruction, so narrow tiles go as fast as this loop is
+  /// short.
+  template <int kLines, class Part>
+  __device__ void fetch_part(Part Stage::* part, const Source& source, int matrix, int first_line,
+                             Stretch steps, int step_depth, int sharers, Turn& turn) {
+    constexpr int kMostPieces = (kLines + kPanelLines - 1) / kPanelLines;
+    const int wanted = min(kLines, source.lines - first_line), piece_lines = source.piece_lines;
     int lines = 0;
 #pragma unroll
-    for (int i = 0; i < kMostPieces; ++i)
-      lines += (i < kGroups && has_a(i) ? a.piece_lines : 0) + (has_b(i) ? b.piece_lines : 0);
+    for (int i = 0; i < max(kMostPieces, 2); ++i) lines += lines < wanted ? piece_lines : 0;
+    const int my_line = (blockIdx.x & (sharers - 1)) * piece_lines;
+    const Place by_step = source.place(0, 0, step_depth), by_line = source.place(0, 1, 0);
+    Place at = source.place(matrix, first_line, steps.first * step_depth);
 #pragma unroll 1
-    for (int step = first_step; step < first_step + steps; ++step, turn = turn.next()) {
-      Stage& stage = stages[turn.stage];
+    for (int step = 0; step < steps.count; ++step, turn = turn.next(), at.x += by_step.x, at.y += by_step.y) {
       Barrier& landed = ring.claim(turn, lines * kPanelRowBytes);
-      const int depth = step * sources.step_depth;
 #pragma unroll
       for (int i = 0; i < kMostPieces; ++i) {
-        const int line = i * b.piece_lines;
-        if (has_b(i) && ((i ^ blockIdx.x) & (sharers - 1)) == 0)
-          copy_panel(stage.b.bytes[line], b.map, b.place(tile.matrix, tile.column + line, depth), landed,
-                     sharers);
-      }
-#pragma unroll
-      for (int i = 0; i < kGroups; ++i) {
-        const int line = i * kPanelLines;
-        if (has_a(i))
-          copy_panel(stage.a.bytes[line], a.map, a.place(tile.matrix, tile.row + line, depth), landed);
+        const int line = my_line + i * sharers * piece_lines;
+        if (line >= wanted) break;
+        void* to = (stages[turn.stage].*part).bytes[line];
+        const Place from = {at.x + line * by_line.x, at.y + line * by_line.y, at.z};
+        sharers == 1 ? source.copy(to, from, landed) : copy_panel(to, source.map, from, landed, 2);
       }
     }
   }
 
-  /// Sums the products of the next `steps` stages, at least one. `release(turn)` gives each back;
+  /// Adds to `sums` the products of the next `steps` stages, at least one. `release(turn)` gives each back;
   /// `meanwhile()` runs once in each step, while the tensor cores are busy.
   template <class Release, class Meanwhile>
   __device__ void multiply(const Gemm& gemm, Sums& sums, int steps, Turn& turn, Release release,
                            Meanwhile meanwhile) {
+    __builtin_assume(steps > 0);  // on a way round the loop, ptxas would give up overlapping the products
     const int first_row = (group_index() - 1) * kGroupRows;
     const auto run = [&]<class T, Major kA, Major kB>() {
       Turn previous;
@@ -114,7 +132,6 @@ struct Pipeline {
       sums.settle();
       release(previous);
     };
-    sums.clear();
     sums.settle();
     if constexpr (std::is_same_v<Kind, WideFloats>) {
       visit_wide_floats(gemm, run);

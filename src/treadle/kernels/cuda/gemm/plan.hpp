@@ -18,10 +18,19 @@ inline constexpr int kMostSplits = 8;  // the largest cluster that every Hopper 
 struct GemmPlan {
   enum class Kernel : uint8_t { plain, tiled, persistent, split };
 
+  enum class Writer : uint8_t { general, rounding, adding };  // see writer.cuh
+
+  /// The shared memory that a block on Hopper has for its stages.
+  static constexpr int ring_bytes(Kernel kernel, int per_sm = 1) {
+    return 1024 * (kernel == Kernel::persistent ? 204 : per_sm == 1 ? 224 : 96);
+  }
+
   Kernel kernel = Kernel::plain;
   int tile_rows = 64;
   int tile_columns = 64;
   int cluster = 1;  // blocks that share b in the persistent kernel, or a tile in the split one
+  int per_sm = 1;   // blocks of the split kernel that fit an SM; with 2, the next kernel can start beside it
+  Writer writer = Writer::general;
 
   Precision precision = Precision::f32;  // in which the kernel multiplies
   int64_t a_copy_bytes = 0;              // unless 0, the operand is repacked first
@@ -96,57 +105,86 @@ inline int64_t copy_bytes(const Gemm& gemm, const Operand& x, int64_t lines, con
   return (x.matrix_stride != 0 ? gemm.batch : 1) * lines * repacked_line_bytes(gemm.depth, precision);
 }
 
+inline GemmPlan::Writer writer_for(const Gemm& gemm) {
+  using enum GemmPlan::Writer;
+  const bool rounds = size_of(gemm.out.dtype) == 2 && gemm.residual.data == nullptr;
+  const bool is_linear = gemm.activation == Activation::identity && !gemm.gated;
+  const bool is_8_bit = bytes_of(gemm.precision) == 1;
+  if (gemm.has_scales() && !is_8_bit) return general;
+  if (rounds && (is_linear || gemm.has_logistic_activation())) return rounding;
+  const bool is_f32 = gemm.out.dtype == DType::f32 && gemm.residual.dtype == DType::f32;
+  return is_f32 && is_linear && !is_8_bit && gemm.has_aligned_outputs() ? adding : general;
+}
+
 inline int64_t tile_count(const Gemm& gemm, int rows, int columns) {
   return gemm.batch * ceil_div(gemm.rows, rows) * ceil_div(gemm.columns, columns);
 }
 
-/// A model of the cycles that a plan takes on an H100, fitted to timings of every plan on some 110 shapes.
+/// A model of the cycles that a plan takes on an H100, fitted to timings of every plan on some 200 shapes,
+/// alone and in a model's chain of kernels.
 inline double cycles_on_hopper(const Gemm& gemm, const GemmPlan& plan, int64_t steps, const GpuLimits& gpu) {
   const bool is_split = plan.kernel == GemmPlan::Kernel::split;
   const int sharers = is_split ? 1 : plan.cluster, splits = is_split ? plan.cluster : 1;
   const int64_t blocks = tile_count(gemm, sharers * plan.tile_rows, plan.tile_columns) * plan.cluster;
-  const int64_t slots = std::max(gpu.sm_count *
-                                     (splits <= 2   ? 4
-                                      : splits <= 4 ? 3
-                                                    : 2) /
-                                     4,
-                                 1);  // large clusters strand SMs
+  const int eighths = splits <= 2 ? 8 : splits == 3 ? 7 : 6;  // large clusters strand SMs
+  const int64_t each_sm = ceil_div(blocks, std::max(gpu.sm_count * eighths / 8, 1));
+  const auto waves = static_cast<double>(ceil_div(each_sm, plan.per_sm));
+  const double crowding = static_cast<double>(each_sm) / waves;
 
   // A b that runs across the depth comes in whole panels, which may straddle cache lines.
   const double rows = static_cast<double>(std::min<int64_t>(plan.tile_rows, gemm.rows));
-  const double columns = gemm.b.depth_stride == 1 ? plan.tile_columns : round_up(plan.tile_columns, 64);
+  const int panel_columns = round_up(plan.tile_columns, 64);
+  const double columns = gemm.b.depth_stride == 1 ? plan.tile_columns : panel_columns;
   const double lines_from_l2 = rows + columns * (columns == plan.tile_columns ? 1 : 2) / sharers;
   const double area = plan.tile_rows * plan.tile_columns;
+  const int stages =
+      GemmPlan::ring_bytes(plan.kernel, plan.per_sm) / (128 * (plan.tile_rows + panel_columns));
 
-  const double step =
-      std::max(area / 32, 2.2 * (rows + columns));  // the tensor cores, or the way into the SM
+  // A step waits for the tensor cores, the way into the SM, or the latency of memory.
+  const double step = std::max(crowding * std::max(area / 32, 2.2 * (rows + columns)), 2400.0 / stages);
   const double tile = static_cast<double>(ceil_div(steps, splits)) * step + 1000;
   const double slowdown = 1 + 1.3 * lines_from_l2 / area;  // traffic draws power, and lowers the clock
+  const double reading_b = static_cast<double>(gemm.columns) * static_cast<double>(steps) / 21;
+
   const double results = rows * plan.tile_columns;
-  const double ends =
-      splits > 1 ? results / 2 + 1000 : results / 23 + (is_split ? 900 : 720) + (sharers > 1 ? 620 : 0);
-  return static_cast<double>(ceil_div(blocks, slots)) * tile * slowdown + ends;
+  const bool parks = is_split && (splits > 1 || plan.writer != GemmPlan::Writer::rounding);
+  const double writing = splits > 1 ? results * crowding / 2.1 + 1080 + 100 * splits
+                                    : results / (parks ? 2.1 : 23) + (is_split ? 900 : 720);
+  // With a constant b, a kernel that starts early has its first tiles before they are needed.
+  const double starting = gemm.b_is_constant ? (plan.per_sm > 1 ? -1260 : 0) : sharers > 1 ? 620 : 0;
+  return starting + std::max(waves * tile * slowdown, reading_b) + writing;
 }
 
 inline GemmPlan tiles_on_hopper(const Gemm& gemm, const GpuLimits& gpu) {
+  using enum GemmPlan::Kernel;
   const int64_t steps = ceil_div(gemm.depth * bytes_of(gemm.precision), 128);
+  const GemmPlan::Writer writer = writer_for(gemm);
   GemmPlan best;
   double least = std::numeric_limits<double>::infinity();
   const auto consider = [&](const GemmPlan& plan) {
     if (const double cycles = cycles_on_hopper(gemm, plan, steps, gpu); cycles < least)
       least = cycles, best = plan;
   };
-  const bool is_wide = bytes_of(gemm.precision) > 1;  // 8-bit kernels are compiled for one tile each
-  for (int columns = 256; columns >= (is_wide ? 64 : 256); columns -= 32) {
-    for (const int cluster : {1, 2}) consider({GemmPlan::Kernel::persistent, 128, columns, cluster});
-  }
-  for (const auto& [rows, columns] : {std::pair(64, 128), {64, 64}, {128, 64}, {128, 192}}) {
+  const auto consider_splits = [&](int rows, int columns, int per_sm) {
     const int64_t tiles = tile_count(gemm, rows, columns);
-    for (int splits = 1; splits <= std::min<int64_t>(kMostSplits, steps) && tiles * splits <= gpu.sm_count;
-         ++splits)
-      consider({GemmPlan::Kernel::split, rows, columns, splits});
-    if (!is_wide) break;
+    // Blocks that share an SM hide each other's ends, so they may come in many waves.
+    const int64_t most = std::max<int64_t>(per_sm * gpu.sm_count / std::max<int64_t>(tiles, 1), per_sm - 1);
+    for (int splits = 1; splits <= std::min({int64_t{kMostSplits}, steps, most}); ++splits)
+      consider({split, rows, columns, splits, per_sm, writer});
+  };
+  // These are the tiles that gemm.cuh compiles.
+  const bool is_wide = bytes_of(gemm.precision) > 1;
+  const bool has_few_rows = gemm.rows <= 64;
+  if (is_wide && has_few_rows && gemm.batch == 1) {
+    for (const int per_sm : {1, 2}) consider_splits(64, 64, per_sm);
+    return best;
   }
+  const int width_step = writer == GemmPlan::Writer::rounding ? 32 : 64;
+  for (int columns = 256; columns >= (is_wide ? 64 : 256); columns -= width_step) {
+    for (const int cluster : {1, 2}) consider({persistent, 128, columns, cluster, 1, writer});
+  }
+  consider_splits(64, is_wide ? 64 : 128, 1);
+  if (is_wide && !has_few_rows) consider_splits(128, 64, 1), consider_splits(128, 192, 1);
   return best;
 }
 

@@ -57,15 +57,25 @@ struct Gemm {
   bool gated = false;        // columns alternate gate and value, and give activation(gate) × value
   kernels::Buffer residual;  // like out, which it may be; in any of the three dtypes
 
+  /// No kernel that may still be running writes b, so its first tiles can be fetched before those end.
+  bool b_is_constant = false;
+
   void* workspace = nullptr;  // of its plan's workspace_bytes, aligned to 16
 
   bool has_scales() const { return a_scales.data != nullptr || b_scales.data != nullptr; }
   bool is_affine() const { return activation == Activation::identity && !gated && residual.data == nullptr; }
   bool has_epilogue() const { return has_scales() || bias != nullptr || !is_affine(); }
 
-  /// Whether the epilogue only adds a bias, if that, and rounds to 16 bits.
-  bool only_rounds(bool may_scale) const {
-    return size_of(out.dtype) == 2 && is_affine() && (may_scale || !has_scales());
+  TREADLE_INLINE bool has_logistic_activation() const {
+    return activation == Activation::silu || activation == Activation::gelu_tanh;
+  }
+
+  /// Whether eight sums at a time may move as vectors.
+  TREADLE_INLINE bool has_aligned_outputs() const {
+    const auto bits = [](const void* address) {
+      return static_cast<uint32_t>(reinterpret_cast<uintptr_t>(address));
+    };
+    return (bits(bias) | bits(residual.data) | bits(out.data) | 2 * static_cast<uint32_t>(columns)) % 16 == 0;
   }
 
   TREADLE_INLINE int64_t width() const { return gated ? columns / 2 : columns; }
