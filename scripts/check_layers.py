@@ -8,14 +8,14 @@ from pathlib import Path
 LIBRARY = Path(__file__).resolve().parents[1] / "src/treadle"
 LAYERS = [
     *("core", "kernels", "tensor", "autograd", "ops", "nn", "optim", "data"),
-    *("formats", "text", "models", "engine", "server"),
+    *("formats", "text", "models", "engine", "train", "server"),
 ]
 
 # Headers, and the only places that may include them.
 CONFINED = {
     r"hwy/|.*-inl\.hpp$": ("kernels/cpu/",),
     r"cuda|cub/|.*\.cuh$": ("kernels/cuda/", "kernels/cuda_backend/"),
-    r"sys/|(unistd|fcntl|pthread|pwd|sched|windows)\.h|csignal": ("core/platform.cpp",),
+    r"sys/|(dlfcn|unistd|fcntl|pthread|pwd|sched|windows)\.h|csignal": ("core/platform.cpp",),
 }
 
 # The CUDA kernels are usable alone, so they stay clear of headers that need a library or a source file.

@@ -3,6 +3,7 @@
 
 #include <treadle/engine/options.hpp>
 #include <treadle/server/options.hpp>
+#include <treadle/train/train.hpp>
 
 namespace treadle::cli {
 
@@ -49,6 +50,14 @@ struct ConvertCommand {
   bool force = false;
 };
 
+struct TrainCommand {
+  std::vector<std::string> data;
+  std::vector<std::string> validation_data;
+  std::string out;
+  std::string template_file;
+  TrainOptions options;
+};
+
 struct InspectCommand {
   bool list_tensors = false;
 };
@@ -77,6 +86,7 @@ void run(const Common& common, const ServeCommand& command);
 void run(const Common& common, const TokenizeCommand& command);
 void run(const Common& common, const PerplexityCommand& command);
 void run(const Common& common, const ConvertCommand& command);
+void run(const Common& common, const TrainCommand& command);
 void run(const Common& common, const InspectCommand& command);
 void run(const Common& common, const BenchCommand& command);
 

@@ -36,7 +36,7 @@ void run(const Common& common, const ConvertCommand& command) {
     TREADLE_CHECK(!platform::InterruptCatcher::take(), "interrupted; nothing was written");
   };
   const auto convert = gguf::has_extension(command.out) ? convert_to_gguf : convert_to_folder;
-  convert(source, out, {common.load.weights, command.force, stop_if_asked});
+  convert(source, out, {common.load.weights, command.force, stop_if_asked, common.load.adapter});
   if (common.json) return print_json({{"path", command.out}, {"bytes", bytes_under(out)}});
   print_result(fmt::format("wrote {} ({})\n", command.out, format_bytes(bytes_under(out))));
 }

@@ -77,18 +77,34 @@ class Flags {
         ->type_name("FILE");
   }
 
-  void weights() {
-    parsed("--weights", weights_names(), "auto keeps the model's own; q4_k_m is the small one to prefer",
-           common_.load.weights, parse_weights);
+  void weights(const char* help = "auto keeps the model's own; q4_k_m is the small one to prefer") {
+    parsed("--weights", weights_names(), help, common_.load.weights, parse_weights);
+  }
+
+  void adapter() {
+    text("--adapter", "DIR", common_.load.adapter, "A LoRA adapter in PEFT's format, to merge in");
   }
 
   void threads() {
     number("--threads", common_.load.threads, "CPU threads (default: one for each usable core)");
   }
 
+  void device() {
+    choice("--device", common_.load.device, {Device::cpu, Device::cuda}, "auto is the GPU if there is one");
+  }
+
+  void precision(std::optional<DType>& dtype) {
+    choice("--precision", dtype, {DType::f32, DType::bf16}, "Of products; auto is bf16 on a GPU that has it");
+  }
+
+  /// Stays unset unless it is given.
+  void flag(const std::string& name, std::optional<bool>& value, const std::string& help) {
+    app.add_flag_callback(name, [&value] { value = true; }, help);
+  }
+
   void loading(const char* about_context = "The most tokens in a sequence (default: the model's limit)") {
     const auto dtypes = {DType::f32, DType::bf16, DType::f16};
-    choice("--device", common_.load.device, {Device::cpu, Device::cuda}, "auto is the GPU if there is one");
+    device();
     weights();
     choice("--kv", common_.load.kv, dtypes, "The KV cache's dtype; auto is that of the weights, or 16-bit");
     size("--kv-memory", common_.load.kv_memory, "The most that the KV cache may grow to, such as 2GB");
@@ -126,7 +142,7 @@ class Flags {
   template <class Value, class Parse>
   void parsed(const std::string& names, const std::string& placeholder, const std::string& help, Value& value,
               const Parse& parse) {
-    const auto assign = [&value, parse, flag = names.substr(names.find("--"))](const std::string& text) {
+    const auto assign = [&value, parse, flag = names.substr(names.rfind("--"))](const std::string& text) {
       value = parse(flag, text);
     };
     app.add_option_function<std::string>(names, assign, help)->type_name(placeholder)->take_last();
@@ -171,11 +187,64 @@ void add_serve_flags(Flags& flags, ServeCommand& serve, LoadOptions& load) {
   flags.number("--timeout", options.timeout_seconds, "Seconds that a slow client is waited for");
   flags.number("--drain", options.drain_seconds, "Seconds that requests get to finish after a signal");
   flags.app.add_flag("--log", serve.logs, "Print each generation's counts and time, but never its text");
+  flags.adapter();
   flags.loading();
 }
 
+void add_train_flags(Flags& flags, TrainCommand& train) {
+  TrainOptions& options = train.options;
+  TrainSettings& settings = options.settings;
+  flags.app.add_option("--data", train.data, "Plain text or JSON Lines; takes several")
+      ->required()
+      ->type_name("FILE");
+  flags.app.add_option("-o,--output", train.out, "For the model, its checkpoint and its metrics")
+      ->required()
+      ->type_name("DIR");
+  flags.app.add_flag("--resume", options.resume, "Go on from the checkpoint in DIR, if there is one");
+  flags.app.add_flag("--force", options.force, "Replace a model or a run in DIR");
+  flags.flag("--from-scratch", settings.from_scratch,
+             "Start from random weights; MODEL may be a config.json");
+  flags.text("--tokenizer", "MODEL", options.tokenizer, "From scratch, the model to take the tokenizer from");
+  flags.number("--lora", settings.lora, "Train an adapter of this rank, and not the model's weights");
+  flags.number("--lora-alpha", settings.lora_alpha,
+               "Scales the adapter by X / rank (default: twice the rank)");
+  flags.app
+      .add_option("--lora-targets", settings.lora_targets,
+                  "Such as q_proj,v_proj (default: every projection)")
+      ->delimiter(',')
+      ->type_name("NAMES");
+  flags.chat_template(train.template_file);
+  flags.number("--context", settings.context, "The tokens in a row (default 1024, or the model's limit)");
+  flags.flag("--truncate", settings.truncate,
+             "Cut off chats that do not fit a row, instead of refusing them");
+  flags.number("--batch", settings.batch, "Rows in a pass (default: 1024 tokens' worth, or 8192 on a GPU)");
+  flags.number("--accumulate", settings.accumulate, "Passes in a step (default 1)");
+  flags.number("--steps", settings.steps, "The length of the run");
+  flags.number("--epochs", settings.epochs, "The same, in passes over the data (default 1)");
+  flags.number("--minutes", options.minutes, "End early after this long, saving as usual");
+  flags.number("--lr,--learning-rate", settings.learning_rate,
+               "Its peak (default 2e-5; 2e-4 for LoRA; 6e-4 from scratch)");
+  flags.number("--warmup", settings.warmup, "Steps to reach that peak (default: a twentieth)");
+  flags.text("--schedule", "cosine|linear|constant", settings.schedule, "How the rate falls from there");
+  flags.number("--weight-decay", settings.weight_decay, "Of matrices (default 0; 0.1 from scratch)");
+  flags.number("--clip", settings.clip, "The largest norm of the gradients; 0 for any (default 1)");
+  flags.number("--seed", settings.seed, "Of new weights and the shuffle (default 0)");
+  flags.number("--validation", settings.validation, "The share of rows to hold out (default 0.02)");
+  flags.app.add_option("--validation-data", train.validation_data, "Validate on this instead")
+      ->type_name("FILE");
+  flags.number("--validate-every", settings.validate_every, "Steps between validations");
+  flags.number("--save-every", settings.save_every, "Steps between checkpoints (default: every ten minutes)");
+  flags.app.add_flag("--no-save", options.no_save, "Write only the metrics, to try settings or time them");
+  flags.flag("--checkpoint-activations", settings.checkpoint_activations,
+             "Save memory by running each block again in backward");
+  flags.precision(settings.precision);
+  flags.weights("Of the frozen model with --lora, and otherwise of the saved one");
+  flags.device();
+  flags.threads();
+}
+
 int parse_and_run(int argc, char** argv) {
-  CLI::App app("Runs language models on the CPU or an NVIDIA GPU.", "treadle");
+  CLI::App app("Runs and trains language models on the CPU or an NVIDIA GPU.", "treadle");
   app.set_version_flag("--version", "treadle " TREADLE_VERSION);
   app.require_subcommand(0, 1);
   Common common{.load = {.on_download = ProgressBar()}};
@@ -196,6 +265,7 @@ int parse_and_run(int argc, char** argv) {
       "Compute one token a step, even where the text repeats");
   generate_flags.app.add_flag("--special", generate.options.parse_special_tokens,
                               "Recognise control tokens in the prompt");
+  generate_flags.adapter();
   generate_flags.loading();
   generate_flags.runs(generate);
 
@@ -212,6 +282,7 @@ int parse_and_run(int argc, char** argv) {
   chat_flags.stops(chat.options);
   chat_flags.app.add_flag("--special", chat.options.parse_special_tokens,
                           "Recognise control tokens in messages");
+  chat_flags.adapter();
   chat_flags.loading();
   chat_flags.runs(chat);
 
@@ -232,9 +303,10 @@ int parse_and_run(int argc, char** argv) {
   perplexity_flags.app.add_option("FILE", perplexity.file, "UTF-8 text, or - for standard input")->required();
   perplexity_flags.number("--chunks", perplexity.chunks, "Stop after this many chunks");
   perplexity_flags.app.add_flag("--kl", perplexity.compare_with_own_weights,
-                                "Also compare with the model as it is without --weights");
+                                "Also compare with the model as it is without --weights and --adapter");
   perplexity_flags.app.add_option("--reference", perplexity.reference, "Also compare with this model")
       ->type_name("MODEL");
+  perplexity_flags.adapter();
   perplexity_flags.loading("The tokens in a chunk (default 512)");
   perplexity_flags.runs(perplexity);
 
@@ -244,9 +316,15 @@ int parse_and_run(int argc, char** argv) {
       ->required()
       ->type_name("OUT");
   convert_flags.app.add_flag("--force", convert.force, "Replace an existing GGUF file");
+  convert_flags.adapter();
   convert_flags.weights();
   convert_flags.threads();
   convert_flags.runs(convert);
+
+  TrainCommand train;
+  Flags train_flags(app, "train", "Train or fine-tune a model on text or chats", common);
+  add_train_flags(train_flags, train);
+  train_flags.runs(train);
 
   InspectCommand inspect;
   Flags inspect_flags(app, "inspect", "Check a model's files and describe it", common);

@@ -20,7 +20,7 @@ void show_progress(const Perplexity& so_far, int64_t all_chunks) {
 void run(const Common& common, const PerplexityCommand& command) {
   PerplexityOptions options = {common.load, command.chunks, command.reference, show_progress};
   if (command.compare_with_own_weights && !options.reference) {
-    if (!common.load.weights) {
+    if (!common.load.weights && !common.load.adapter) {
       fail<OptionError>(
           "--kl has nothing to compare: add --weights, or name the unquantised model with --reference");
     }

@@ -16,3 +16,4 @@
 #include <treadle/optim/optim.hpp>
 #include <treadle/server/server.hpp>
 #include <treadle/tensor/tensor.hpp>
+#include <treadle/train/train.hpp>

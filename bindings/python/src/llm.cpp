@@ -11,6 +11,7 @@
 #include <treadle/engine/llm.hpp>
 
 #include "binder.hpp"
+#include "model_names.hpp"
 
 namespace treadle::python {
 namespace {
@@ -145,14 +146,6 @@ void bind_chatting(nb::class_<LLM>& type, const char* name, Finish finish, const
                                               "tools"_a = nb::none(), "variables"_a = nb::none());
 }
 
-using WeightsName = std::variant<DType, std::string>;
-
-std::optional<Weights> weights_named(const std::optional<WeightsName>& name) {
-  if (!name) return std::nullopt;
-  return parse_weights("weights",
-                       std::visit([](const auto& either) { return fmt::to_string(either); }, *name));
-}
-
 void bind_chat_template(nb::module_& module) {
   nb::class_<ChatPrompt>(module, "ChatPrompt")
       .def_ro("text", &ChatPrompt::text)
@@ -246,19 +239,28 @@ void bind_llm(nb::module_& module) {
                        "A language model with its tokenizer. Calls from many threads share batches.");
   type.def(
           "__init__",
-          [](LLM* self, const std::variant<std::string, std::filesystem::path>& model,
-             std::optional<Device> device, const std::optional<WeightsName>& weights, std::optional<DType> kv,
+          [](LLM* self, const ModelName& model, std::optional<Device> device,
+             const std::optional<WeightsName>& weights, std::optional<DType> kv,
              std::optional<int64_t> kv_memory, std::optional<int64_t> context, std::optional<int> threads,
-             const std::optional<std::string>& chat_template) {
+             const std::optional<std::string>& chat_template,
+             const std::optional<std::filesystem::path>& adapter) {
             const HostPause pause;
             const auto on_download = [](const DownloadProgress&) { host_hooks.check_interrupt(); };
-            const auto name = std::visit([](const auto& given) { return std::string(given); }, model);
-            new (self) LLM(LLM::load(name, {device, weights_named(weights), kv, kv_memory, context, threads,
-                                            on_download, chat_template}));
+            new (self) LLM(LLM::load(model_named(model), {device,
+                                                          weights_named(weights),
+                                                          kv,
+                                                          kv_memory,
+                                                          context,
+                                                          threads,
+                                                          on_download,
+                                                          chat_template,
+                                                          {},
+                                                          {},
+                                                          adapter}));
           },
           "model"_a, nb::kw_only(), "device"_a = nb::none(), "weights"_a = nb::none(), "kv"_a = nb::none(),
           "kv_memory"_a = nb::none(), "context"_a = nb::none(), "threads"_a = nb::none(),
-          "chat_template"_a = nb::none())
+          "chat_template"_a = nb::none(), "adapter"_a = nb::none())
       .def(
           "chat_prompt",
           [](const LLM& self, const Messages& messages, const Tools& tools, const Variables& variables,

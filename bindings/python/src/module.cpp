@@ -1,5 +1,6 @@
 #include "binder.hpp"
 #include "kernels/call.hpp"
+#include "train.hpp"
 
 NB_MODULE(_C, module) {
   using namespace treadle::python;
@@ -29,6 +30,7 @@ NB_MODULE(_C, module) {
   bind_kernels(module);
   bind_safetensors(module);
   bind_llm(module);
+  bind_train(module);
   nb::module_ nn = module.def_submodule("nn");
   bind_nn(nn);
   nb::module_ optim = module.def_submodule("optim");

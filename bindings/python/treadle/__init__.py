@@ -26,6 +26,8 @@ from ._C import Stream as Stream
 from ._C import Tensor as Tensor
 from ._C import Tokenizer as Tokenizer
 from ._C import TokenLogprobs as TokenLogprobs
+from ._C import TrainResult as TrainResult
+from ._C import TrainStep as TrainStep
 from ._C import __version__ as __version__
 from ._C import default_generator as default_generator
 from ._C import device as device
@@ -35,6 +37,7 @@ from ._C import get_num_threads as get_num_threads
 from ._C import memory_stats as memory_stats
 from ._C import reset_peak_memory_stats as reset_peak_memory_stats
 from ._C import set_num_threads as set_num_threads
+from ._C import train as train
 from ._C.dtypes import *  # noqa: F403
 from ._C.ops import *  # noqa: F403
 from ._limits import finfo as finfo

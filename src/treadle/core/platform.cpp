@@ -26,6 +26,7 @@
 #include <utility>
 
 #include <treadle/core/check.hpp>
+#include <treadle/core/process.hpp>
 #include <treadle/core/shared_library.hpp>
 
 namespace treadle::platform {
@@ -68,6 +69,17 @@ int64_t proc_bytes(const char* file, std::string_view field) {
 
 std::atomic<bool> interrupted = false;
 void (*earlier_interrupt_handler)(int) = SIG_DFL;
+
+std::atomic<int> noted_signal = 0;
+struct sigaction earlier_on_interrupt, earlier_on_terminate;
+
+void note_signal(int signal, int flags, struct sigaction& earlier) {
+  struct sigaction action{};
+  action.sa_flags = SA_RESTART | flags;
+  action.sa_handler = [](int received) { noted_signal = received; };
+  sigaction(signal, nullptr, &earlier);
+  if (earlier.sa_handler != SIG_IGN) sigaction(signal, &action, nullptr);  // as in a job in the background
+}
 
 constexpr int kSignalsThatTakeTheTerminal[] = {SIGTSTP, SIGTERM, SIGQUIT, SIGPIPE};
 termios usual_terminal;
@@ -136,6 +148,23 @@ InterruptCatcher::InterruptCatcher() {
 }
 InterruptCatcher::~InterruptCatcher() { std::signal(SIGINT, earlier_interrupt_handler); }
 bool InterruptCatcher::take() { return interrupted.exchange(false); }
+
+StopSignals::StopSignals() {
+  noted_signal = 0;
+  note_signal(SIGINT, SA_RESETHAND, earlier_on_interrupt);
+  note_signal(SIGTERM, 0, earlier_on_terminate);
+}
+
+StopSignals::~StopSignals() {
+  sigaction(SIGINT, &earlier_on_interrupt, nullptr);
+  sigaction(SIGTERM, &earlier_on_terminate, nullptr);
+}
+
+bool StopSignals::arrived() { return noted_signal != 0; }
+
+void StopSignals::pass_on() {
+  if (const int signal = noted_signal.exchange(0)) raise(signal);
+}
 
 RawTerminal::RawTerminal() {
   if (tcgetattr(STDIN_FILENO, &usual_terminal) != 0) fail_on("use", "the terminal");
@@ -237,5 +266,12 @@ FileLock::FileLock(const std::filesystem::path& file) {
 }
 
 FileLock::~FileLock() { close(descriptor_); }
+
+std::shared_ptr<const void> try_lock_folder(const std::filesystem::path& folder) {
+  auto descriptor = std::make_shared<Descriptor>(folder, O_RDONLY);
+  // Other failures mean a file system without locks, which is no reason to stop.
+  const bool is_taken = flock(descriptor->get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  return is_taken ? nullptr : descriptor;
+}
 
 }  // namespace treadle::platform

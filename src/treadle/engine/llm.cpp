@@ -7,6 +7,7 @@
 #include <treadle/core/check.hpp>
 #include <treadle/engine/generation_config.hpp>
 #include <treadle/engine/shared_engine.hpp>
+#include <treadle/models/adapter.hpp>
 #include <treadle/models/loader.hpp>
 #include <treadle/text/grammar/constraint.hpp>
 #include <treadle/text/grammar/schema.hpp>
@@ -51,7 +52,7 @@ struct LLM::Shared {
 LLM LLM::load(const std::string& model, const LoadOptions& options) {
   const Device device = options.prepare_device();
   const std::filesystem::path path = locate_supported_model(model, options.on_download);
-  const std::unique_ptr<Checkpoint> checkpoint = Checkpoint::open(path);
+  const std::unique_ptr<Checkpoint> checkpoint = open_with_adapter(path, options.adapter, options.weights);
   Tokenizer tokenizer = Tokenizer::load(path);
   ChatTemplate chat_template = ChatTemplate::load(path, tokenizer);
   if (options.chat_template)

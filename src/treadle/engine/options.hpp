@@ -38,6 +38,7 @@ struct LoadOptions {
   std::optional<std::string> chat_template;  // Jinja source, in place of the model's own
   std::optional<int64_t> parallel;           // as in EngineOptions
   std::optional<int64_t> chunk_tokens;
+  std::optional<std::string> adapter;  // the folder of a LoRA adapter, which is merged while loading
 
   /// Applies `threads`, and returns the device. Throws if it is a GPU and there is none.
   Device prepare_device() const;

@@ -5,6 +5,7 @@
 
 #include <treadle/core/check.hpp>
 #include <treadle/engine/engine.hpp>
+#include <treadle/models/adapter.hpp>
 #include <treadle/models/loader.hpp>
 #include <treadle/ops/elementwise.hpp>
 #include <treadle/ops/indexing.hpp>
@@ -124,7 +125,8 @@ Perplexity measure_perplexity(const std::string& model, std::string_view text,
   }
   const Device device = options.load.prepare_device();
   const std::filesystem::path path = locate_supported_model(model, options.load.on_download);
-  const std::unique_ptr<Checkpoint> checkpoint = Checkpoint::open(path);
+  const std::unique_ptr<Checkpoint> checkpoint =
+      open_with_adapter(path, options.load.adapter, options.load.weights);
   const Tokenizer tokenizer = Tokenizer::load(path);
   const std::vector<Token> tokens = tokenizer.encode(text);
   const std::optional<Token> bos = tokenizer.bos();

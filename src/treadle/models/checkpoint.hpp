@@ -52,6 +52,8 @@ class Checkpoint {
   ModelSpec spec_;
 
  private:
+  friend class AdaptedCheckpoint;  // which reads another checkpoint's rows
+
   mutable int64_t resident_bytes_ = 0;
 };
 

@@ -14,6 +14,7 @@ struct ConvertOptions {
   std::optional<Weights> weights;
   bool force = false;                       // replaces an existing GGUF file, unless that is the source
   std::function<void()> on_tensor = [] {};  // called before each tensor; may throw to cancel
+  std::optional<std::string> adapter;       // the folder of a LoRA adapter to merge in
 };
 
 /// `source` is a hub-style folder or a GGUF file. By default each matrix keeps its format.

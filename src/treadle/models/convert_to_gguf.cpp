@@ -1,5 +1,5 @@
 #include <treadle/formats/gguf/names.hpp>
-#include <treadle/models/checkpoint.hpp>
+#include <treadle/models/adapter.hpp>
 #include <treadle/models/convert.hpp>
 #include <treadle/models/gguf/generation.hpp>
 #include <treadle/models/gguf/layout.hpp>
@@ -40,7 +40,7 @@ GgufSettings settings_of_folder(const fs::path& folder, const ModelSpec& spec, c
 void convert_to_gguf(const fs::path& source, const fs::path& file, const ConvertOptions& options) {
   check_destination(source, file, options.force);
   const std::optional<Weights>& weights = options.weights;
-  const std::unique_ptr<Checkpoint> checkpoint = Checkpoint::open(source);
+  const std::unique_ptr<Checkpoint> checkpoint = open_with_adapter(source, options.adapter, weights);
   const ModelSpec& spec = checkpoint->spec();
   const bool from_gguf = gguf::is_gguf(source);
   GgufSettings settings =

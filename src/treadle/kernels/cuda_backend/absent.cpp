@@ -3,6 +3,7 @@
 #include <treadle/kernels/cuda_backend/backend.hpp>
 #include <treadle/kernels/cuda_backend/conv2d.hpp>
 #include <treadle/kernels/cuda_backend/products.hpp>
+#include <treadle/kernels/cuda_backend/ranks.hpp>
 #include <treadle/kernels/cuda_backend/rows.hpp>
 #include <treadle/kernels/cuda_backend/sparse.hpp>
 #include <treadle/kernels/cuda_backend/streams.hpp>
@@ -49,6 +50,8 @@ StreamScope::StreamScope(void*) : outer_(nullptr) { refuse(); }
 StreamScope::~StreamScope() = default;
 std::shared_ptr<void> allocate_in_scope(size_t) { refuse(); }
 void order_streams(void*, void*) { refuse(); }
+void choose_gpu(int) {}
+std::shared_ptr<void> create_urgent_stream() { refuse(); }
 void run(const kernels::Conv2dArgs&) { refuse(); }
 int architecture() { refuse(); }
 int limit_architecture(int) { refuse(); }

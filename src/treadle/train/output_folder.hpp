@@ -1,0 +1,44 @@
+// The folder that a run writes to. Whenever the process dies, its checkpoint is whole, and it holds either a
+// whole model or none that loads.
+#pragma once
+
+#include <span>
+
+#include <treadle/train/train.hpp>
+
+namespace treadle::training {
+
+inline std::filesystem::path checkpoint_in(const std::filesystem::path& folder) {
+  return folder / "checkpoint" / "state.safetensors";
+}
+
+/// For files that do not outlast the process. It is emptied when a run starts and ends.
+inline std::filesystem::path scratch_in(const std::filesystem::path& folder) {
+  return folder / "checkpoint" / "scratch";
+}
+
+class OutputFolder {
+ public:
+  using Write = std::function<void(const std::filesystem::path&)>;
+
+  /// Refuses a folder that another run is using, that is one of `sources`, or that holds a model which the
+  /// options do not say to replace or resume.
+  OutputFolder(const TrainOptions& options, std::span<const std::filesystem::path> sources);
+  ~OutputFolder();
+  OutputFolder(const OutputFolder&) = delete;
+  OutputFolder& operator=(const OutputFolder&) = delete;
+
+  /// `write` is given the name of a file.
+  void replace_checkpoint(const Write& write) const;
+  void remove_checkpoint() const;
+
+  /// `write` is given an empty folder.
+  void replace_model(const Write& write) const;
+
+ private:
+  std::filesystem::path path_;
+  bool is_new_;
+  std::shared_ptr<const void> lock_;
+};
+
+}  // namespace treadle::training
