@@ -227,3 +227,13 @@ def test_a_storm_leaks_nothing(folder, count):
         )  # every place is free
         if count > 1000:
             assert outcomes[503] > 0 and memory[-1] - memory[1] < 4 << 20
+
+
+def test_an_echo_cannot_multiply_a_request_without_bound(folder):
+    with Server(folder) as server:
+        for options in {"prompt": [5] * 800, "logprobs": 20}, {"prompt": [[5] * 8000] * 2}:
+            with pytest.raises(openai.BadRequestError, match="at most 2000000") as refusal:
+                server.complete(echo=True, n=128, max_tokens=0, **options)
+            assert refusal.value.param == "echo"
+        reply = server.complete([5] * 8, echo=True, logprobs=20, n=128, max_tokens=0)
+        assert [len(choice.logprobs.tokens) for choice in reply.choices] == [8] * 128

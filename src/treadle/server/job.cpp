@@ -12,6 +12,7 @@ constexpr int kMaxCopies = 128;
 constexpr size_t kMaxPrompts = 4096;
 constexpr size_t kMaxStops = 32;
 constexpr size_t kMaxStopBytes = 256;
+constexpr int64_t kMaxEchoedItems = 2'000'000;    // tokens and their alternatives, in one reply
 constexpr int64_t kDefaultCompletionTokens = 16;  // OpenAI's
 
 std::vector<std::string> read_stops(const Field& field) {
@@ -61,6 +62,18 @@ GenerateOptions read_options(Fields& body) {
   options.use_cache = body["cache_prompt"].flag_or(true);
   options.validate();
   return options;
+}
+
+/// An echo multiplies the request's size, and the reply is built whole in memory.
+void check_echo_size(const Job& job) {
+  int64_t tokens = 0;
+  for (const Prompt& prompt : job.prompts) tokens += std::ssize(prompt.tokens);
+  const int64_t items = tokens * job.copies * (1 + job.options.logprobs.value_or(0));
+  if (items <= kMaxEchoedItems) return;
+  refuse("echo",
+         "would repeat {} tokens and alternatives, but a reply holds at most {}; lower n or logprobs, or "
+         "send fewer prompts",
+         items, kMaxEchoedItems);
 }
 
 }  // namespace
@@ -145,6 +158,7 @@ Job read_completion_job(Fields& body, const LLM& llm, const Admit& admit) {
                                            : llm.prompt(prompt.text(), parses_special_tokens));
     check_length(job.prompts.back(), llm, prompt.path());
   }
+  if (job.echoes) check_echo_size(job);
   return job;
 }
 
