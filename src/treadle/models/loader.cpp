@@ -77,15 +77,31 @@ class Builder {
   // The host would not refuse the allocations: the process would be killed while filling them.
   void check_room() const {
     spec_.parameter_count();  // refuses sizes whose sum could overflow
-    int64_t needed = 0;
-    for (const auto& [name, planned] : plan_) {
-      needed += info_of(planned.format).bytes_for(planned.tensor.shape.element_count());
-    }
+    const int64_t needed = bytes_with([&](const TensorSpec& tensor) { return plan_.at(tensor.name).format; });
     const int64_t available = available_bytes(device_);
     if (needed <= available) return;
-    fail<OutOfMemoryError>(
-        "the model needs {}, but {} has {} free; use smaller weights, such as q4_k_m, or a smaller model",
-        format_bytes(needed), device_, format_bytes(available));
+    fail<OutOfMemoryError>("the model needs {}, but {} has {} free; {}", format_bytes(needed), device_,
+                           format_bytes(available), advice_for(available));
+  }
+
+  int64_t bytes_with(const ChooseFormat& choose) const {
+    int64_t bytes = 0;
+    for (const auto& [name, planned] : plan_)
+      bytes += info_of(choose(planned.tensor)).bytes_for(planned.tensor.shape.element_count());
+    return bytes;
+  }
+
+  /// The finest weights that leave a tenth for the KV cache and the activations.
+  std::string advice_for(int64_t available) const {
+    int64_t bytes = 0;
+    for (const Weights weights :
+         {Weights::bf16, Weights::q8_0, Weights::q6_k, Weights::q4_k_m, Weights::q4_0}) {
+      bytes = bytes_with(std::bind_front(choose_format, weights, std::cref(spec_)));
+      if (bytes <= available - available / 10)
+        return fmt::format("--weights {} would fit, at {}", weights, format_bytes(bytes));
+    }
+    return fmt::format("even --weights q4_0 takes {} and leaves no room to run, so use a smaller model",
+                       format_bytes(bytes));
   }
 
   PackedMatrix matrix(const LinearSpec& linear) const {

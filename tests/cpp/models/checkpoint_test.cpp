@@ -82,5 +82,14 @@ TEST(RandomDecoder, AModelThatCannotFitIsRefusedBeforeAllocating) {
                "the model needs 25.2 TB, but cpu has");
 }
 
+TEST(RandomDecoder, TheRefusalNamesWeightsThatWouldFit) {
+  // Its 32 layers each have three matrices of this many rows of 4,096. In q8_0 they fill 0.7 of the memory.
+  const int64_t rows = round_up(available_bytes(Device::cpu) / 100 * 66 / (int64_t{32} * 3 * 4096), 32);
+  const std::string config = fmt::format(
+      R"({{"model_type": "llama", "vocab_size": 32, "num_attention_heads": 1, "head_dim": 32, "intermediate_size": {}}})",
+      rows);
+  EXPECT_ERROR(test::tiny_decoder(config), "--weights q8_0 would fit");
+}
+
 }  // namespace
 }  // namespace treadle
