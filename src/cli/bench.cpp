@@ -115,7 +115,12 @@ struct Trial {
   int64_t step_tokens;
   StepCost cost;
   std::function<double(Stopwatch&, const Stopwatch::Timer&)> measure;
+  int warm_ups = 1;
   double rate = 0;
+
+  void warm_up(Stopwatch& stopwatch) const {
+    for (int i = 0; i < warm_ups; ++i) measure(stopwatch, seconds_of);
+  }
 
   double limit(const Ceilings& ceilings) const {
     return static_cast<double>(step_tokens) / cost.total().seconds(ceilings);
@@ -128,6 +133,7 @@ std::vector<Trial> trials_of(const Workload& workload, const Engine& engine) {
   std::vector<Trial> trials = {
       {"prefill", fmt::format("{} tokens", prompt), 1, prompt, StepCost(engine, 1, 0, real(prompt)),
        [=](Stopwatch& watch, const auto& time) { return watch.prefill_rate(prompt, time); }}};
+  if (engine.model().device() == Device::cuda) trials[0].warm_ups = 3;  // it settles its memory, then records
   for (const DecodeCase& decode : workload.decodes) {
     trials.push_back({"decode",
                       fmt::format("batch {}, {} tokens after {}", decode.batch, decode.tokens, decode.depth),
@@ -146,7 +152,7 @@ std::string profile_gpu(const Decoder& model, const EngineOptions& options, cons
   Stopwatch stopwatch(engine, sampling);
   std::string tables;
   for (const Trial& trial : trials) {
-    trial.measure(stopwatch, seconds_of);
+    trial.warm_up(stopwatch);
     CriticalPath path;
     trial.measure(stopwatch,
                   [&](const auto& work) { return seconds_of([&] { path.add(cuda::Timeline::of(work)); }); });
@@ -228,7 +234,7 @@ void run(const Common& common, const BenchCommand& command) {
   std::string tables;
   for (Trial& trial : trials) {
     Phase phase = {command.profile && device == Device::cpu};
-    trial.measure(stopwatch, seconds_of);  // to warm up
+    trial.warm_up(stopwatch);
     std::vector<double> rates(command.repeats);
     for (double& rate : rates) rate = trial.measure(stopwatch, std::bind_front(&Phase::time, &phase));
     trial.rate = median(rates);

@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include <treadle/kernels/cuda_backend/run_ahead.hpp>
+
 namespace treadle {
 namespace {
 
@@ -15,57 +17,46 @@ int64_t buffer_bytes(const StepLimits& limits) {
          limits.sequences * limits.sequence_pages * int64_t{sizeof(void*)} + kSlack;
 }
 
-template <class T>
-Tensor bytes_of(std::vector<T>& values) {
-  return Tensor::from_memory(values.data(), {std::ssize(values) * int64_t{sizeof(T)}}, DType::u8);
+SampleRequest sample_request(const Sampling& sampling, const kernels::PenaltyList& penalties,
+                             int64_t position, int64_t logit_row) {
+  return {.logit_row = static_cast<int32_t>(logit_row),
+          .temperature = sampling.temperature,
+          .top_k = sampling.top_k,
+          .top_p = sampling.top_p,
+          .min_p = sampling.min_p,
+          .position = static_cast<int32_t>(position),
+          .seed = sampling.seed,
+          .adjustments = penalties.adjustments,
+          .adjustment_count = penalties.count};
 }
 
 }  // namespace
 
 BatchBuilder::BatchBuilder(const StepLimits& limits, const KvLayout& cache, int32_t vocabulary, Device device)
     : cache_(cache),
-      vocabulary_(vocabulary),
-      tokens_(Tensor::zeros({limits.rows}, DType::i32, device)),
-      buffer_(Tensor::empty({buffer_bytes(limits)}, DType::u8, device)) {}
+      penalties_(vocabulary, device),
+      tokens_(Tensor::zeros({limits.rows}, DType::i32, device)) {
+  for (Tensor& buffer : buffers_) buffer = Tensor::empty({buffer_bytes(limits)}, DType::u8, device);
+}
 
 int64_t BatchBuilder::page_address(int32_t page) {
   while (std::ssize(pages_) <= page)
-    pages_.push_back(Tensor::empty({cache_.page_bytes()}, DType::u8, buffer_.device()));
+    pages_.push_back(Tensor::empty({cache_.page_bytes()}, DType::u8, tokens_.device()));
   return reinterpret_cast<int64_t>(pages_[page].raw_data());
-}
-
-SampleRequest BatchBuilder::sample_request(const Sequence& sequence, int64_t position, int64_t logit_row) {
-  const Request& request = sequence.request;
-  const Sampling& sampling = request.sampling;
-  SampleRequest result = {.logit_row = static_cast<int32_t>(logit_row),
-                          .temperature = sampling.temperature,
-                          .top_k = sampling.top_k,
-                          .top_p = sampling.top_p,
-                          .min_p = sampling.min_p,
-                          .position = static_cast<int32_t>(position),
-                          .seed = sampling.seed};
-  auto adjustments = sampling.adjustments(sequence.tokens, std::ssize(request.prompt), vocabulary_);
-  if (!adjustments.empty()) {
-    const Tensor bytes = bytes_of(adjustments);
-    adjustments_.push_back(Tensor::empty(bytes.shape(), DType::u8, buffer_.device()).copy_(bytes));
-    result.adjustments = static_cast<const LogitAdjustment*>(adjustments_.back().raw_data());
-    result.adjustment_count = static_cast<int32_t>(adjustments.size());
-  }
-  return result;
 }
 
 /// Queues the values for the copy that ends `build`, and returns the place that they will have.
 template <class T>
-Tensor BatchBuilder::stage(const std::vector<T>& values, DType dtype) {
+Tensor BatchBuilder::stage(const std::vector<T>& values, DType dtype, const Tensor& buffer) {
   const int64_t offset = round_up(std::ssize(staging_), kAlignment);
   const auto bytes = static_cast<int64_t>(values.size() * sizeof(T));
   staging_.resize(offset + bytes);
   if (bytes > 0) std::memcpy(&staging_[offset], values.data(), bytes);
-  return Tensor::from_memory(buffer_.narrow(0, offset, bytes).raw_data(), {bytes / size_of(dtype)}, dtype,
-                             buffer_.device());
+  return Tensor::from_memory(buffer.narrow(0, offset, bytes).raw_data(), {bytes / size_of(dtype)}, dtype,
+                             buffer.device());
 }
 
-StepInputs BatchBuilder::build(const Step& step, int64_t padding) {
+StepInputs BatchBuilder::build(const Step& step, Padding padding, int buffer) {
   std::vector<int32_t> tokens, positions, page_starts, logit_rows, sequence_starts = {0};
   std::vector<int64_t> pages;
   std::vector<SampleRequest> requests;
@@ -77,38 +68,50 @@ StepInputs BatchBuilder::build(const Step& step, int64_t padding) {
     page_starts.push_back(static_cast<int32_t>(page_start));
   };
 
-  adjustments_.clear();
+  const kernels::PenaltyList* penalties = penalties_.prepare(step).data();
   for (const Step::Entry& entry : step.entries) {
     const int64_t end = entry.first + entry.count;
     for (int64_t position = entry.first; position < end; ++position) {
       const Token token = step.continues_previous ? 0 : entry.token_at(position);
       add_row(token, position, std::ssize(pages), end - position <= entry.logit_rows());
-      if (end - position <= entry.draws())
-        requests.push_back(sample_request(*entry.sequence, position + 1, std::ssize(logit_rows) - 1));
+      if (end - position <= entry.draws()) {
+        requests.push_back(sample_request(entry.sequence->request.sampling, *penalties, position + 1,
+                                          std::ssize(logit_rows) - 1));
+      }
     }
+    ++penalties;
+    const int64_t spare_rows = &entry == &step.entries.back() ? padding.rows : 0;
+    for (int64_t i = 0; i < spare_rows; ++i) add_row(tokens.back(), end + i, std::ssize(pages), false);
     for (const int32_t page : entry.sequence->pages) pages.push_back(page_address(page));
     sequence_starts.push_back(static_cast<int32_t>(tokens.size()));
-    longest = std::max(longest, entry.count);
+    longest = std::max(longest, entry.count + spare_rows);
   }
-  for (int64_t i = 0; i < padding; ++i) {
+  for (int64_t i = 0; i < padding.sequences; ++i) {
     add_row(0, 0, -1, true);
     requests.emplace_back();
     sequence_starts.push_back(static_cast<int32_t>(tokens.size()));
   }
 
   staging_.clear();
+  const Tensor& place = buffers_[buffer];
   StepInputs inputs;
-  inputs.batch = {.tokens = tokens_.narrow(0, 0, std::ssize(tokens)),
-                  .positions = stage(positions, DType::i32),
-                  .logit_rows = logit_rows.size() == tokens.size() ? Tensor() : stage(logit_rows, DType::i32),
-                  .sequence_starts = stage(sequence_starts, DType::i32),
-                  .longest_sequence = static_cast<int>(longest),
-                  .cache = cache_,
-                  .page_starts = stage(page_starts, DType::i32)};
-  inputs.sample_requests = stage(requests, DType::u8);
-  inputs.batch.pages = stage(pages, DType::i64);  // last, since its length changes from step to step
-  buffer_.narrow(0, 0, std::ssize(staging_)).copy_(bytes_of(staging_));
-  if (!step.continues_previous) {
+  inputs.batch = {
+      .tokens = tokens_.narrow(0, 0, std::ssize(tokens)),
+      .positions = stage(positions, DType::i32, place),
+      .logit_rows = logit_rows.size() == tokens.size() ? Tensor() : stage(logit_rows, DType::i32, place),
+      .sequence_starts = stage(sequence_starts, DType::i32, place),
+      .longest_sequence = static_cast<int>(longest),
+      .cache = cache_,
+      .page_starts = stage(page_starts, DType::i32, place)};
+  inputs.sample_requests = stage(requests, DType::u8, place);
+  inputs.batch.pages = stage(pages, DType::i64, place);  // last, since its length changes from step to step
+  if (step.continues_previous) {
+    // In the stream, even a small copy would leave the GPU idle for some microseconds between two graphs.
+    cuda::upload_now(place.raw_data(), staging_.data(), staging_.size());
+    penalties_.tally(tokens_, inputs.sample_requests);
+  } else {
+    const int64_t bytes = std::ssize(staging_);
+    place.narrow(0, 0, bytes).copy_(Tensor::from_memory(staging_.data(), {bytes}, DType::u8));
     inputs.batch.tokens.copy_(Tensor::from_memory(tokens.data(), {std::ssize(tokens)}, DType::i32));
   }
   return inputs;

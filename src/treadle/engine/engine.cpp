@@ -38,7 +38,12 @@ StepLimits choose_limits(Device device, const KvLayout& cache, int64_t context,
   }
   const int64_t sequence_pages = ceil_div(context, kPageTokens);
   const int64_t pages = std::min(bytes / cache.page_bytes(), sequences * sequence_pages);
-  return {rows, std::min(sequences, parallel), pages, std::min(pages, sequence_pages)};
+  StepLimits limits = {rows, std::min(sequences, parallel), pages, std::min(pages, sequence_pages)};
+  if (device == Device::cpu) return limits;
+  limits.kept_rows = Engine::kMaxSequences;       // so that logits never take more than those of a full batch
+  constexpr int64_t kIdleCacheBytes = 512 << 20;  // or old prefixes would fill the card in time
+  if (!options.kv_memory) limits.idle_pages = kIdleCacheBytes / cache.page_bytes();
+  return limits;
 }
 
 }  // namespace
@@ -94,24 +99,77 @@ std::shared_ptr<Sequence> Engine::submit(Request request) {
   return sequence;
 }
 
-Engine::Launched Engine::launch(Step step) {
-  Runner::Result result = runner_.launch(step);
-  return {std::move(step), std::move(result)};
+void Engine::add(std::shared_ptr<Sequence> sequence) {
+  if (idle()) scheduler_.lift_limits_to(limits_);
+  scheduler_.add(std::move(sequence));
+}
+
+std::optional<Engine::Launched> Engine::launch_next() {
+  const Step step = scheduler_.next_step();
+  try {
+    if (!step.entries.empty()) return Launched{step, runner_.launch(step)};
+  } catch (const OutOfMemoryError& error) {
+    shrink(step, error.what());
+  }
+  return std::nullopt;
+}
+
+std::optional<Engine::Launched> Engine::launch_after(const Step& launched) {
+  const std::optional<Step> step = scheduler_.continuation_of(launched);
+  try {
+    if (step) return Launched{*step, runner_.launch(*step)};
+  } catch (const OutOfMemoryError&) {
+    Scheduler::retract(*step);  // it is tried again when nothing is running
+  }
+  return std::nullopt;
+}
+
+/// Memory was taken by someone else, or was never enough. Each call lowers a limit or fails a sequence.
+void Engine::shrink(const Step& refused, const char* error) {
+  int64_t rows = 0;
+  int64_t pages_wanted = 0;
+  int64_t longest = 0;
+  for (const Step::Entry& entry : refused.entries) {
+    rows += entry.count;
+    pages_wanted = std::max<int64_t>(pages_wanted, std::ranges::max(entry.sequence->pages) + 1);
+    longest = std::max(longest, std::ssize(entry.sequence->pages));
+  }
+  Scheduler::retract(refused);
+
+  StepLimits limits = scheduler_.limits();
+  const int64_t held = runner_.page_count();
+  const int64_t given_up = std::min(ceil_div(held, 8), std::max<int64_t>(held - longest, 0));
+  constexpr int64_t kWorthGivingUp = 128 << 20;
+  if (held < pages_wanted || given_up * cache_.page_bytes() >= kWorthGivingUp) {
+    limits.pages = held - given_up;
+  } else if (rows > 1) {
+    limits.rows = rows / 2;
+    limits.sequences = std::min(limits.sequences, limits.rows);
+  } else {
+    scheduler_.fail(refused.entries.front().sequence, error);
+  }
+  scheduler_.restrict_to(limits, error);
+  runner_.release_memory();
+}
+
+void Engine::score_logits(const std::shared_ptr<Sequence>& sequence) {
+  try {
+    if (sequence->request.logprobs) sequence->score_logits(vocabulary_);
+  } catch (const OutOfMemoryError& error) {
+    scheduler_.fail(sequence, error.what());
+  }
 }
 
 void Engine::step() {
   if (idle()) return;
   try {
-    const Launched current = ahead_ ? *std::exchange(ahead_, std::nullopt) : launch(scheduler_.next_step());
+    const std::optional<Launched> current = ahead_ ? std::exchange(ahead_, std::nullopt) : launch_next();
+    if (!current) return;
     // Queue the following step before waiting for this one, so that the GPU never waits for the host. If a
     // sequence then turns out to have stopped, its extra token is dropped.
-    if (runner_.is_asynchronous()) {
-      if (auto next = scheduler_.continuation_of(current.step)) ahead_ = launch(std::move(*next));
-    }
-    scheduler_.commit(current.step, current.result());
-    for (const Step::Entry& entry : current.step.entries) {
-      if (entry.sequence->request.logprobs) entry.sequence->score_logits(vocabulary_);
-    }
+    if (runner_.is_asynchronous()) ahead_ = launch_after(current->step);
+    scheduler_.commit(current->step, current->result());
+    for (const Step::Entry& entry : current->step.entries) score_logits(entry.sequence);
   } catch (const std::exception& error) {
     ahead_.reset();
     scheduler_.fail_running(error.what());

@@ -33,7 +33,7 @@ class Engine {
   /// The same in two parts. Any thread may check and prepare at any time.
   void check_prompt(std::span<const Token> prompt) const;
   std::shared_ptr<Sequence> prepare(Request request) const;
-  void add(std::shared_ptr<Sequence> sequence) { scheduler_.add(std::move(sequence)); }
+  void add(std::shared_ptr<Sequence> sequence);
 
   void cancel(const std::shared_ptr<Sequence>& sequence) {
     scheduler_.finish(sequence, FinishReason::cancelled);
@@ -41,7 +41,9 @@ class Engine {
 
   bool idle() const { return scheduler_.idle(); }
 
-  /// Completes one forward pass. If that throws, the running sequences finish with the error too.
+  /// Completes one forward pass. If there is no memory for it, the engine shrinks instead, until it is next
+  /// idle, and fails only a sequence that does not fit alone. If it throws, the running sequences finish with
+  /// the error too.
   void step();
 
  private:
@@ -50,7 +52,10 @@ class Engine {
     Runner::Result result;
   };
 
-  Launched launch(Step step);
+  std::optional<Launched> launch_next();
+  std::optional<Launched> launch_after(const Step& launched);
+  void shrink(const Step& refused, const char* error);
+  void score_logits(const std::shared_ptr<Sequence>& sequence);
 
   Decoder model_;
   KvLayout cache_;

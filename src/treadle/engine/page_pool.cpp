@@ -62,7 +62,7 @@ int64_t PagePool::take_over_last_page(Pages& pages, Tokens prefix) {
 bool PagePool::grow(Pages& pages, int64_t count) {
   if (count - std::ssize(pages) > available()) return false;
   while (std::ssize(pages) < count) {
-    if (free_.empty() && std::ssize(pages_) < capacity_) {
+    if (free_.empty() && std::ssize(pages_) < capacity_ && cached() <= idle_limit_) {
       free_.push_back(static_cast<int32_t>(pages_.size()));
       pages_.emplace_back();
     }

@@ -22,7 +22,11 @@ class PagePool {
   using Pages = std::vector<int32_t>;  // a sequence's, in order
   using Tokens = std::span<const Token>;
 
-  explicit PagePool(int64_t capacity) : capacity_(capacity) {}
+  /// It issues a new number only while at most `idle_limit` pages stay on file with no holder.
+  PagePool(int64_t capacity, int64_t idle_limit) : capacity_(capacity), idle_limit_(idle_limit) {}
+
+  /// At least as many as it has issued.
+  void set_capacity(int64_t capacity) { capacity_ = capacity; }
 
   /// Pages that nobody holds.
   int64_t available() const { return capacity_ - std::ssize(pages_) + std::ssize(free_) + std::ssize(idle_); }
@@ -69,6 +73,7 @@ class PagePool {
   void evict(int32_t page);
 
   int64_t capacity_;
+  int64_t idle_limit_;
   std::vector<Page> pages_;  // all that were ever issued
   Tree tree_;
   Pages free_;

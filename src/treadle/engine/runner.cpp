@@ -15,9 +15,18 @@
 namespace treadle {
 namespace {
 
-int64_t bucket_for(int64_t sequences) {
-  return sequences <= 16 ? static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(sequences)))
-                         : round_up(sequences, 16);
+/// Beyond this, even a small model keeps the GPU busy for longer than the host takes to launch its kernels.
+constexpr int64_t kLongestReplayedPrompt = 1024;
+
+int64_t bucket_rows(int64_t rows) {
+  if (rows <= 16) return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(rows)));
+  return round_up(rows, rows <= 256 ? 16 : 64);
+}
+
+int64_t rows_in(const Step& step) {
+  int64_t rows = 0;
+  for (const Step::Entry& entry : step.entries) rows += entry.count;
+  return rows;
 }
 
 bool only_decodes(const Step& step) {
@@ -25,40 +34,110 @@ bool only_decodes(const Step& step) {
                              [](const Step::Entry& entry) { return entry.count == 1 && entry.samples; });
 }
 
-void hand_out_logits(const Step& step, const Tensor& logits) {
+/// For each entry, a copy of the rows that its sequence keeps.
+std::vector<Tensor> copy_kept_logits(const Step& step, const Tensor& logits) {
+  std::vector<Tensor> kept;
   int64_t row = 0;
   for (const Step::Entry& entry : step.entries) {
-    if (entry.kept_rows > 0) entry.sequence->logits.push_back(logits.narrow(0, row, entry.kept_rows).clone());
+    kept.push_back(entry.kept_rows > 0 ? logits.narrow(0, row, entry.kept_rows).clone() : Tensor());
     row += entry.logit_rows();
   }
+  return kept;
+}
+
+Tensor room_for_tokens(int64_t count, Device device) {
+  if (device == Device::cpu) return Tensor::empty({count}, DType::i32);
+  const std::shared_ptr<void> pinned = cuda::allocate_pinned(count * sizeof(Token));
+  return Tensor::from_memory(pinned.get(), {count}, DType::i32, device, pinned);
 }
 
 }  // namespace
 
 Runner::Runner(const Decoder& model, const StepLimits& limits, const KvLayout& cache, int32_t vocabulary)
     : model_(model),
-      max_sequences_(limits.sequences),
+      limits_(limits),
       vocabulary_(vocabulary),
       builder_(limits, cache, vocabulary, model.device()) {
-  if (!is_asynchronous()) return;
-  for (auto& mailbox : mailboxes_) mailbox = cuda::allocate_pinned(limits.sequences * sizeof(Token));
+  for (Lane& lane : lanes_) lane.tokens = room_for_tokens(limits.rows, model.device());
+}
+
+std::optional<Runner::Bucket> Runner::bucket_of(const Step& step) const {
+  if (!is_asynchronous()) return std::nullopt;
+  const int64_t rows = bucket_rows(rows_in(step));
+  if (only_decodes(step)) return Bucket(std::min(rows, limits_.sequences), std::min(rows, limits_.sequences));
+  const Step::Entry& entry = step.entries.front();
+  const int64_t room =
+      std::min<int64_t>(std::ssize(entry.sequence->pages) * kPageTokens, model_.spec.context);
+  const bool ends_lone_prompt = step.entries.size() == 1 && entry.samples && entry.logit_rows() == 1;
+  const bool fits = rows <= std::min({kLongestReplayedPrompt, limits_.rows, room - entry.first});
+  return ends_lone_prompt && fits ? std::optional(Bucket(1, rows)) : std::nullopt;
 }
 
 Runner::Result Runner::launch(const Step& step) {
-  const bool replays = is_asynchronous() && only_decodes(step);
-  const int64_t sequences = std::ssize(step.entries);
-  const int64_t bucket = replays ? std::min(bucket_for(sequences), max_sequences_) : sequences;
-  const StepInputs inputs = builder_.build(step, bucket - sequences);
-  const auto [logits, tokens] = replays ? replay(inputs, bucket) : Outputs{model_.forward(inputs.batch)};
-  hand_out_logits(step, logits);
-  // A replay has drawn already. Drawing again gives the unmasked rows the same tokens.
-  const bool is_masked = mask_forbidden_tokens(step, logits);
-  return fetch(replays && !is_masked ? tokens : draw(logits, inputs));
+  const std::optional<Bucket> bucket = bucket_of(step);
+  Padding padding;
+  if (bucket) {
+    padding.sequences = bucket->first - std::ssize(step.entries);
+    padding.rows = bucket->second - rows_in(step) - padding.sequences;
+  }
+  const int turn = step.continues_previous ? 1 - last_lane_ : 0;
+  Lane& lane = lanes_[turn];
+  lane.wait();
+  const StepInputs inputs = builder_.build(step, padding, turn);
+  const Tensor logits = is_asynchronous() ? run_on_gpu(inputs, bucket, lane) : model_.forward(inputs.batch);
+  const std::vector<Tensor> kept = copy_kept_logits(step, logits);
+  // A GPU has drawn already. Drawing again gives the unmasked rows the same tokens.
+  if (mask_forbidden_tokens(step, logits) || !is_asynchronous()) draw(logits, inputs, lane);
+  if (is_asynchronous()) lane.wait = cuda::mark();
+
+  last_lane_ = turn;
+  int64_t draws = 0;
+  for (size_t i = 0; i < kept.size(); ++i) {
+    if (kept[i].defined()) step.entries[i].sequence->logits.push_back(kept[i]);
+    draws += step.entries[i].draws();
+  }
+  return [tokens = lane.tokens.data<Token>(), draws, wait = lane.wait] {
+    wait();
+    return std::vector(tokens, tokens + draws);
+  };
 }
 
-Tensor Runner::draw(const Tensor& logits, const StepInputs& inputs) const {
+void Runner::release_memory() {
+  builder_.free_pages();
+  allocator_for(model_.device()).release_unused();
+  forget_recordings();
+  memory_.release();
+}
+
+/// Draws the tokens, and returns the logits, which last until the next step.
+Tensor Runner::run_on_gpu(const StepInputs& inputs, const std::optional<Bucket>& bucket, Lane& lane) {
+  if (memory_.is_scattered()) {
+    forget_recordings();
+    memory_.gather();
+  }
+  const auto run = [&] {
+    const Arena::Scope scope(memory_.arena());
+    const Tensor logits = model_.forward(inputs.batch);
+    draw(logits, inputs, lane);
+    return Tensor::from_memory(logits.raw_data(), logits.shape(), logits.dtype(), Device::cuda);
+  };
+  // Recording costs more than one replay saves, and a prompt's bucket may never come again.
+  const bool is_prompt = bucket && bucket->first < bucket->second;
+  if (!bucket || (is_prompt && prompts_met_.insert(*bucket).second)) return run();
+
+  Recording& recording = lane.recordings[*bucket];
+  if (!recording.replay) recording.replay = cuda::capture([&] { recording.logits = run(); });
+  recording.replay();
+  return recording.logits;
+}
+
+void Runner::forget_recordings() {
+  for (Lane& lane : lanes_) lane.recordings.clear();
+}
+
+void Runner::draw(const Tensor& logits, const StepInputs& inputs, const Lane& lane) const {
   const cuda::Label label({"sampling"});
-  return sample(logits.narrow(1, 0, vocabulary_), inputs.sample_requests, builder_.token_buffer());
+  sample(logits.narrow(1, 0, vocabulary_), inputs.sample_requests, builder_.token_buffer(), lane.tokens);
 }
 
 /// A constraint that cannot go on forbids everything, which fails its own sequence and no other.
@@ -93,34 +172,6 @@ bool Runner::mask_forbidden_tokens(const Step& step, const Tensor& logits) const
     }
   }
   return true;
-}
-
-Runner::Outputs Runner::replay(const StepInputs& inputs, int64_t bucket) {
-  Recording& recording = recordings_[bucket];
-  if (!recording.replay) {
-    const Arena::Scope scope(arena_);
-    recording.replay = cuda::capture([&] {
-      // Outputs are read before the next replay, so the arena can have them back for other buckets.
-      const Tensor logits = model_.forward(inputs.batch);
-      const Tensor tokens = draw(logits, inputs);
-      recording.outputs = {
-          Tensor::from_memory(logits.raw_data(), logits.shape(), logits.dtype(), Device::cuda),
-          Tensor::from_memory(tokens.raw_data(), tokens.shape(), tokens.dtype(), Device::cuda)};
-    });
-  }
-  recording.replay();
-  return recording.outputs;
-}
-
-Runner::Result Runner::fetch(const Tensor& tokens) {
-  if (!is_asynchronous()) return [tokens] { return tokens.to_vector<Token>(); };
-  std::swap(mailboxes_[0], mailboxes_[1]);
-  const auto* mailbox = static_cast<const Token*>(mailboxes_[0].get());
-  cuda::download(mailboxes_[0].get(), tokens.raw_data(), tokens.nbytes());
-  return [mailbox, count = tokens.numel(), wait = cuda::mark()] {
-    wait();
-    return std::vector(mailbox, mailbox + count);
-  };
 }
 
 }  // namespace treadle

@@ -1,7 +1,5 @@
 #include <treadle/engine/sampling.hpp>
 
-#include <unordered_map>
-
 #include <treadle/core/check.hpp>
 
 namespace treadle {
@@ -24,25 +22,6 @@ void Sampling::validate() const {
   expect_between("presence_penalty", presence_penalty, -100, 100);
   expect_between("frequency_penalty", frequency_penalty, -100, 100);
   for (const auto& [token, bias] : logit_bias) expect_between("logit_bias", bias, -100, 100);
-}
-
-std::vector<LogitAdjustment> Sampling::adjustments(std::span<const int32_t> tokens, int64_t prompt_size,
-                                                   int32_t vocabulary) const {
-  std::unordered_map<int32_t, int> times_generated;
-  for (int64_t i = 0; has_penalties() && i < std::ssize(tokens); ++i) {
-    if (tokens[i] < vocabulary) times_generated[tokens[i]] += i >= prompt_size ? 1 : 0;
-  }
-  std::vector<LogitAdjustment> result;
-  result.reserve(times_generated.size());
-  for (const auto& [token, times] : times_generated) {
-    const float penalty = times > 0 ? presence_penalty + frequency_penalty * static_cast<float>(times) : 0;
-    const auto bias = logit_bias.find(token);
-    result.push_back({token, repetition_penalty, (bias == logit_bias.end() ? 0 : bias->second) - penalty});
-  }
-  for (const auto& [token, bias] : logit_bias) {
-    if (!times_generated.contains(token)) result.push_back({token, 1, bias});
-  }
-  return result;
 }
 
 }  // namespace treadle

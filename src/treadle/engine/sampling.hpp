@@ -3,10 +3,8 @@
 
 #include <cstdint>
 #include <map>
-#include <span>
-#include <vector>
 
-#include <treadle/kernels/math/sampling.hpp>
+#include <treadle/kernels/penalty_args.hpp>
 
 namespace treadle {
 
@@ -28,14 +26,7 @@ struct Sampling {
   /// Throws an OptionError that names the first setting out of range.
   void validate() const;
 
-  bool has_penalties() const {
-    return repetition_penalty != 1 || presence_penalty != 0 || frequency_penalty != 0;
-  }
-
-  /// The bias, and what the penalties do to each of `tokens` below `vocabulary`. The first `prompt_size` of
-  /// them are the prompt.
-  std::vector<LogitAdjustment> adjustments(std::span<const int32_t> tokens, int64_t prompt_size,
-                                           int32_t vocabulary) const;
+  kernels::Penalties penalties() const { return {repetition_penalty, presence_penalty, frequency_penalty}; }
 };
 
 }  // namespace treadle

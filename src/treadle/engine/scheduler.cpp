@@ -49,9 +49,11 @@ bool is_computing_page_of(const Sequence& running, std::span<const Token> prefix
          std::ranges::equal(prefix.first(page_end), std::span(running.tokens).first(page_end));
 }
 
-/// Whether its next token depends on the last one through more than the model.
-bool needs_tokens_on_host(const Request& request) {
-  return request.sampling.has_penalties() || request.constraint != nullptr;
+/// How many more tokens it can compute before it comes to those whose logits it keeps.
+int64_t rows_before_kept(const Sequence& sequence) {
+  const int64_t length = std::ssize(sequence.tokens);
+  return std::max<int64_t>(
+      std::min(sequence.request.keep_logits_from.value_or(length), length) - sequence.cached, 0);
 }
 
 int64_t pages_needed(const Sequence& sequence) { return ceil_div(std::ssize(sequence.tokens), kPageTokens); }
@@ -101,9 +103,40 @@ void Scheduler::preempt_newest() {
   ++preemptions_;
 }
 
+void Scheduler::fail_outgrown() {
+  if (restriction_error_.empty()) return;
+  std::vector<std::shared_ptr<Sequence>> all = running_;
+  all.insert(all.end(), waiting_.begin(), waiting_.end());
+  for (const auto& sequence : all) {
+    if (pages_needed(*sequence) > limits_.pages) fail(sequence, restriction_error_);
+  }
+}
+
+void Scheduler::retract(const Step& step) {
+  for (const Step::Entry& entry : step.entries) {
+    entry.sequence->cached = entry.first;
+    if (entry.kept_rows > 0) *entry.sequence->request.keep_logits_from -= entry.kept_rows;
+  }
+}
+
+void Scheduler::restrict_to(const StepLimits& limits, std::string error) {
+  while (!running_.empty()) preempt_newest();
+  limits_ = limits;
+  pool_ = PagePool(limits.pages, limits.idle_pages);
+  restriction_error_ = std::move(error);
+}
+
+void Scheduler::lift_limits_to(const StepLimits& limits) {
+  limits_ = limits;
+  pool_.set_capacity(limits.pages);
+  restriction_error_.clear();
+}
+
 Step Scheduler::next_step() {
+  fail_outgrown();
   Step step;
   int64_t room = limits_.rows;
+  int64_t kept_room = limits_.kept_rows;
   for (int64_t i = 0; room > 0 && i < limits_.sequences; ++i) {
     if (i == std::ssize(running_)) {
       if (!can_admit()) break;
@@ -112,9 +145,12 @@ Step Scheduler::next_step() {
     while (i < std::ssize(running_) && !reserve(*running_[i], std::ssize(running_[i]->tokens)))
       preempt_newest();
     if (i == std::ssize(running_)) break;
-    const int64_t count = std::min(room, std::ssize(running_[i]->tokens) - running_[i]->cached);
+    const Sequence& sequence = *running_[i];
+    int64_t count = std::min(room, std::ssize(sequence.tokens) - sequence.cached);
+    count = std::min(count, rows_before_kept(sequence) + std::clamp<int64_t>(kept_room, 1, count));
     step.entries.push_back(take_tokens(running_[i], count));
     room -= count;
+    kept_room -= step.entries.back().kept_rows;
   }
   add_guesses(step);
   return step;
@@ -126,8 +162,8 @@ void Scheduler::add_guesses(Step& step) {
   for (Step::Entry& entry : step.entries) {
     Sequence& sequence = *entry.sequence;
     const Request& request = sequence.request;
-    if (room <= 0 || !entry.samples || !request.speculates || needs_tokens_on_host(request) ||
-        request.keep_logits_from)
+    if (room <= 0 || !entry.samples || !request.speculates || request.sampling.penalties().has_effect() ||
+        request.constraint || request.keep_logits_from)
       continue;
     const int64_t later_tokens = request.max_tokens - std::ssize(sequence.generated()) - 1;
     std::vector<Token> guesses = sequence.lookup.guess(sequence.tokens, std::min(room, later_tokens));
@@ -144,7 +180,7 @@ std::optional<Step> Scheduler::continuation_of(const Step& launched) {
     Sequence& sequence = *entry.sequence;
     const bool goes_on = entry.draws() == 1 && !sequence.finish_reason &&
                          std::ssize(sequence.generated()) + 1 < sequence.request.max_tokens;
-    if (!goes_on || needs_tokens_on_host(sequence.request) || !reserve(sequence, sequence.cached + 1))
+    if (!goes_on || sequence.request.constraint || !reserve(sequence, sequence.cached + 1))
       return std::nullopt;
   }
   Step step{.continues_previous = true};
@@ -200,11 +236,14 @@ void Scheduler::finish(const std::shared_ptr<Sequence>& sequence, FinishReason r
   std::erase(waiting_, sequence);
 }
 
+void Scheduler::fail(const std::shared_ptr<Sequence>& sequence, std::string_view error) {
+  finish(sequence, FinishReason::error);
+  sequence->finish_reason = FinishReason::error;
+  sequence->error = error;
+}
+
 void Scheduler::fail_running(std::string_view error) {
-  for (const auto& sequence : std::vector(running_)) {
-    sequence->error = error;
-    finish(sequence, FinishReason::error);
-  }
+  for (const auto& sequence : std::vector(running_)) fail(sequence, error);
 }
 
 }  // namespace treadle

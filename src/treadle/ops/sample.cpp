@@ -5,7 +5,7 @@
 
 namespace treadle {
 
-Tensor sample(const Tensor& logits, const Tensor& requests, const Tensor& feed) {
+Tensor sample(const Tensor& logits, const Tensor& requests, const Tensor& feed, const Tensor& out) {
   const Device device = logits.device();
   const detail::Arguments arguments("sample", device);
   arguments.expect_device("requests", requests.device());
@@ -19,7 +19,9 @@ Tensor sample(const Tensor& logits, const Tensor& requests, const Tensor& feed) 
 
   const Tensor scratch =
       Tensor::empty({count, device == Device::cpu ? 2 : 1, logits.size(1)}, DType::f32, device);
-  Tensor tokens = Tensor::empty({count}, DType::i32, device);
+  if (out.defined()) arguments.expect_device("out", out.device());
+  Tensor tokens = out.defined() ? out.narrow(0, 0, count) : Tensor::empty({count}, DType::i32, device);
+  TREADLE_CHECK(tokens.is_contiguous(), "sample: out must be contiguous");
   if (count == 0) return tokens;
   kernels::launch(device,
                   kernels::SampleArgs{.logits = logits.data<float>(),

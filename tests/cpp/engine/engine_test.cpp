@@ -130,6 +130,31 @@ TEST_P(EngineTest, ACachedPrefixGivesTheLogitsOfAColdRun) {
   }
 }
 
+TEST_P(EngineTest, APromptGivesTheSameLogitsPaddedOrReplayed) {
+  for (const std::string_view config : {test::kTinyGpt2, test::kTinyLlama, test::kTinyGemma}) {
+    for (const DType dtype : {DType::f32, DType::bf16}) {
+      const Decoder decoder = model(config, dtype);
+      Engine engine(decoder);
+      const auto logits_of = [&](const Request& request) {
+        const auto sequence = engine.submit(request);
+        while (!engine.idle()) engine.step();
+        return sequence->joined_logits();
+      };
+      for (const int64_t length : {3, 17, 64, 70, 75, 290}) {  // the last has no room for padding
+        const Request request = {random_prompt(length, length), 3, {.temperature = 0}, {}, length - 1, false};
+        const Tensor first = logits_of(request);
+        for (int again = 0; again < 2; ++again) EXPECT_TRUE(same_bits(logits_of(request), first)) << length;
+
+        const Tensor unpadded = logits_of({.prompt = request.prompt, .keep_logits_from = 0});
+        std::vector<test::Expected> expected;
+        for (const double logit : unpadded.select(0, -1).to_vector<double>())
+          expected.push_back({logit, 2e-4 + 100 * test::rounding_error(dtype)});
+        EXPECT_TRUE(test::matches(first.select(0, 0), expected)) << length;
+      }
+    }
+  }
+}
+
 TEST_P(EngineTest, SharedPagesLetMoreSequencesRunThanTheCacheWouldHold) {
   const Decoder decoder = model();
   Engine engine(decoder, {.kv_memory = 44 * decoder.spec.cache_layout(DType::f32).page_bytes()});
@@ -155,18 +180,23 @@ TEST_P(EngineTest, RunsRepeatBitForBit) {
 }
 
 TEST_P(EngineTest, PenaltiesFollowTheirFormulas) {
-  const Sampling sampling = {
+  Sampling sampling = {
       .temperature = 0, .repetition_penalty = 1.3F, .presence_penalty = 0.4F, .frequency_penalty = 0.3F};
-  const auto sequence = run(model(), {{random_prompt(30, 4), 120, sampling, {}, 29}});
+  for (Token token = 0; token < 101; token += 3) sampling.logit_bias[token] = token % 2 == 0 ? 0.5F : -0.5F;
+  // Beside others that soon end, and then for longer than the GPU's lists have room.
+  const auto sequence = run(model(), {{random_prompt(12, 4), 285, sampling, {}, 11},
+                                      {random_prompt(5, 5), 7},
+                                      {random_prompt(9, 6), 15, {.presence_penalty = 2}}});
   const Tensor all_logits = sequence->joined_logits();
-  for (int step = 0; step < 120; ++step) {
+  for (int step = 0; step < 285; ++step) {
     std::vector<float> logits = all_logits.select(0, step).to_vector<float>();
-    const auto past = std::span(sequence->tokens).first(30 + step);
+    const auto past = std::span(sequence->tokens).first(12 + step);
     for (const Token token : std::set(past.begin(), past.end())) {
-      const auto times = static_cast<float>(std::ranges::count(past.subspan(30), token));
+      const auto times = static_cast<float>(std::ranges::count(past.subspan(12), token));
       logits[token] = (logits[token] > 0 ? logits[token] / 1.3F : logits[token] * 1.3F) -
                       (times > 0 ? 0.4F + 0.3F * times : 0);
     }
+    for (const auto& [token, bias] : sampling.logit_bias) logits[token] += bias;
     ASSERT_EQ(sequence->generated()[step], std::ranges::max_element(logits) - logits.begin()) << step;
   }
 }
@@ -226,6 +256,40 @@ TEST_P(EngineTest, TheCacheGrowsOnlyWithUse) {
     while (!engine.idle()) engine.step();
     EXPECT_EQ(allocated() - before, 3 * engine.cache_layout().page_bytes());
   }
+}
+
+TEST(Engine, ShrinksWhenTheGpuRunsOutOfMemory) {
+  if (!cuda::is_available()) GTEST_SKIP() << cuda::unavailable_reason();
+  const Decoder model = test::tiny_decoder(  // a page takes 8 MiB
+      R"({"model_type": "llama", "vocab_size": 101, "hidden_size": 64, "intermediate_size": 64, "head_dim": 256,
+          "num_attention_heads": 16, "num_hidden_layers": 4, "max_position_embeddings": 9000})",
+      DType::f32, Device::cuda);
+  Engine engine(model);
+  const auto run_together = [&](const std::vector<int64_t>& lengths) {
+    std::vector<std::shared_ptr<Sequence>> all;
+    all.reserve(lengths.size());
+    for (const int64_t length : lengths) {
+      all.push_back(engine.submit({.prompt = random_prompt(length, all.size()),
+                                   .max_tokens = 140,
+                                   .sampling = {.temperature = 0},
+                                   .use_cache = false}));
+    }
+    while (!engine.idle()) engine.step();
+    return all;
+  };
+  std::vector<int64_t> lengths(30, 20);  // 90 pages
+  lengths.push_back(8000);               // 128 on its own
+
+  Tensor taken = Tensor::empty({available_bytes(Device::cuda) - (600 << 20)}, DType::u8, Device::cuda);
+  const auto cramped = run_together(lengths);
+  EXPECT_GT(engine.occupancy().preemptions, 0);
+  EXPECT_EQ(cramped.back()->finish_reason, FinishReason::error);
+  EXPECT_NE(cramped.back()->error.find("out of GPU memory"), std::string::npos);
+
+  taken = {};
+  const auto roomy = run_together(lengths);
+  EXPECT_EQ(roomy.back()->finish_reason, FinishReason::length);
+  for (size_t i = 0; i + 1 < lengths.size(); ++i) EXPECT_EQ(cramped[i]->tokens, roomy[i]->tokens) << i;
 }
 
 TEST(Engine, CapsOutputAtTheContext) {

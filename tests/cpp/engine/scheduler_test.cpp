@@ -27,6 +27,7 @@ class FakeRunner {
   std::vector<Token> run(const Step& step) {
     std::vector<Token> sampled;
     int64_t rows = 0;
+    int64_t kept_rows = 0;
     std::map<int32_t, int> holders;
     for (const Step::Entry& entry : step.entries) {
       for (const int32_t page : entry.sequence->pages) shared_pages += ++holders[page] == 2 ? 1 : 0;
@@ -45,9 +46,11 @@ class FakeRunner {
         if (entry.first + entry.count - position <= entry.draws()) sampled.push_back(next_token(past));
       }
       rows += entry.count;
+      kept_rows += entry.kept_rows;
     }
     EXPECT_GT(rows, 0);
     EXPECT_LE(rows, limits_.rows);
+    EXPECT_LE(kept_rows - std::ssize(step.entries), limits_.kept_rows);
     EXPECT_LE(std::ssize(step.entries), limits_.sequences);
     return previous_ = sampled;
   }
@@ -132,6 +135,68 @@ TEST(Scheduler, EverySequenceGetsWhatItWouldAlone) {
   EXPECT_GT(preemptions, 10);
   EXPECT_GT(shared_pages, 1000);
   EXPECT_GT(partial_reuses, 50);
+}
+
+TEST(Scheduler, RefusedStepsFailOnlyWhatOutgrowsTheSmallerCache) {
+  int failures = 0;
+  int restrictions = 0;
+  for (uint32_t seed = 0; seed < 100; ++seed) {
+    std::mt19937 random(seed);
+    const auto below = [&](int64_t limit) { return static_cast<int64_t>(random() % limit); };
+    StepLimits limits = {.rows = 64, .sequences = 4, .pages = 12, .idle_pages = below(3), .kept_rows = 9};
+    Scheduler scheduler(limits);
+    FakeRunner runner(limits);
+    std::map<std::shared_ptr<Sequence>, int64_t> kept_rows;
+    for (int i = 0; i < 6; ++i) {
+      Request request = {test::random_prompt(1 + below(200), random()), 1 + below(60)};
+      request.stop_tokens = {kStopToken};
+      if (i % 2 == 0) request.keep_logits_from = 0;
+      scheduler.add(kept_rows.emplace(std::make_shared<Sequence>(request), 0).first->first);
+    }
+    while (!scheduler.idle()) {
+      const Step step = scheduler.next_step();
+      if (step.entries.empty()) continue;
+      if (limits.pages > 2 && below(20) == 0) {
+        Scheduler::retract(step);
+        limits.pages /= 2;
+        scheduler.restrict_to(limits, "no room");
+        runner = FakeRunner(limits);  // the pages' contents are gone
+        ++restrictions;
+        continue;
+      }
+      if (below(10) == 0) {
+        Scheduler::retract(step);
+        continue;
+      }
+      for (const auto& entry : step.entries) kept_rows[entry.sequence] += entry.kept_rows;
+      scheduler.commit(step, runner.run(step));
+    }
+    for (const auto& [sequence, kept] : kept_rows) {
+      if (sequence->finish_reason == FinishReason::error) {
+        ASSERT_GT(std::ssize(sequence->tokens), limits.pages * kPageTokens);
+        ASSERT_EQ(sequence->error, "no room");
+        ++failures;
+      } else {
+        ASSERT_EQ(sequence->tokens, run_alone(sequence->request)) << "seed " << seed;
+        ASSERT_EQ(kept, sequence->request.keep_logits_from ? std::ssize(sequence->tokens) - 1 : 0);
+      }
+    }
+    ASSERT_EQ(scheduler.available_pages(), limits.pages);
+  }
+  EXPECT_GT(failures, 20);
+  EXPECT_GT(restrictions, 100);
+}
+
+TEST(Scheduler, OldPrefixesDoNotMakeTheCacheGrowPastItsIdleLimit) {
+  const StepLimits limits = {.rows = 512, .sequences = 1, .pages = 100, .idle_pages = 4};
+  Scheduler scheduler(limits);
+  FakeRunner runner(limits);
+  for (uint32_t prompt = 0; prompt < 20; ++prompt) {
+    scheduler.add(std::make_shared<Sequence>(Request{test::random_prompt(150, prompt), 1}));
+    const Step step = scheduler.next_step();
+    EXPECT_LT(std::ranges::max(step.entries[0].sequence->pages), 4 + 3);
+    scheduler.commit(step, runner.run(step));
+  }
 }
 
 TEST(Scheduler, EvictsTheLeastRecentlyUsedPrefixFromItsEnd) {

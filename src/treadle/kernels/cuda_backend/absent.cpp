@@ -5,6 +5,7 @@
 #include <treadle/kernels/cuda_backend/products.hpp>
 #include <treadle/kernels/cuda_backend/ranks.hpp>
 #include <treadle/kernels/cuda_backend/rows.hpp>
+#include <treadle/kernels/cuda_backend/run_ahead.hpp>
 #include <treadle/kernels/cuda_backend/sparse.hpp>
 #include <treadle/kernels/cuda_backend/streams.hpp>
 #include <treadle/kernels/cuda_backend/timeline.hpp>
@@ -30,6 +31,8 @@ void* allocate(size_t) { refuse(); }
 void deallocate(void*, size_t) { refuse(); }
 std::shared_ptr<void> allocate_pinned(size_t) { refuse(); }
 void upload(void*, const void*, size_t) { refuse(); }
+void upload_now(void*, const void*, size_t) { refuse(); }
+void run(const kernels::TallyArgs&) { refuse(); }
 void download(void*, const void*, size_t) { refuse(); }
 void synchronize() { refuse(); }
 std::function<void()> mark() { refuse(); }

@@ -1,20 +1,17 @@
 // The device, its memory, the stream and graphs.
+#include <cstring>
+#include <mutex>
 #include <type_traits>
 #include <utility>
 
 #include <treadle/core/host_hooks.hpp>
+#include <treadle/core/parallel.hpp>
 #include <treadle/kernels/cuda/bad_index.cuh>
 #include <treadle/kernels/cuda_backend/queues.cuh>
 #include <treadle/kernels/cuda_backend/streams.hpp>
 
 namespace treadle::cuda {
 namespace {
-
-cudaStream_t create_stream() {
-  cudaStream_t stream = nullptr;
-  TREADLE_CUDA_CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-  return stream;
-}
 
 cudaStream_t stream_for(const char* action) {
   if (recording) throw Error(std::string("cannot ") + action + " while recording a graph");
@@ -41,7 +38,48 @@ auto record_event(cudaStream_t stream) {
   return event;
 }
 
+/// Pinned buffers that large uploads pass through in turn. All cores fill one, which also spreads the page
+/// faults of a mapped file, while the GPU reads the others.
+class UploadRing {
+ public:
+  static constexpr size_t kLeastBytes = size_t{1} << 20;
+
+  void upload(char* to, const char* from, size_t bytes, cudaStream_t stream) {
+    const std::lock_guard lock(mutex_);
+    for (size_t done = 0; done < bytes; done += kBufferBytes) {
+      Buffer& buffer = buffers_[turn_++ % std::size(buffers_)];
+      if (buffer.data == nullptr) TREADLE_CUDA_CHECK(cudaMallocHost(&buffer.data, kBufferBytes));
+      if (buffer.was_read) TREADLE_CUDA_CHECK(cudaEventSynchronize(buffer.was_read.get()));
+      const size_t count = std::min(kBufferBytes, bytes - done);
+      parallel_for(count, kTaskBytes, [&](int64_t begin, int64_t end) {
+        std::memcpy(buffer.data + begin, from + done + begin, end - begin);
+      });
+      TREADLE_CUDA_CHECK(cudaMemcpyAsync(to + done, buffer.data, count, cudaMemcpyHostToDevice, stream));
+      buffer.was_read = record_event(stream);
+    }
+  }
+
+ private:
+  static constexpr size_t kBufferBytes = size_t{4} << 20;
+  static constexpr int64_t kTaskBytes = 128 << 10;
+
+  struct Buffer {
+    char* data = nullptr;
+    std::shared_ptr<CUevent_st> was_read;
+  };
+
+  std::mutex mutex_;
+  Buffer buffers_[4];
+  size_t turn_ = 0;
+};
+
 }  // namespace
+
+cudaStream_t create_stream() {
+  cudaStream_t stream = nullptr;
+  TREADLE_CUDA_CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  return stream;
+}
 
 std::string device_name() {
   own_queue();
@@ -64,7 +102,12 @@ void* allocate(size_t bytes) {
   const cudaError_t status = cudaMalloc(&block, bytes);
   if (status != cudaErrorMemoryAllocation) check(status, "cudaMalloc");
   cudaGetLastError();
-  return status == cudaSuccess ? block : nullptr;
+  if (status != cudaSuccess) return nullptr;
+  // The driver needs some too, to load a kernel or to build a graph, and cannot ask us to make room.
+  constexpr int64_t kLeftForDriver = 64 << 20;
+  if (free_memory() >= kLeftForDriver) return block;
+  cudaFree(block);
+  return nullptr;
 }
 
 void deallocate(void* block, size_t) {
@@ -95,7 +138,12 @@ std::shared_ptr<void> allocate_pinned(size_t bytes) {
 }
 
 void upload(void* to, const void* from, size_t bytes) {
-  TREADLE_CUDA_CHECK(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, stream_for("copy to the GPU")));
+  const cudaStream_t stream = stream_for("copy to the GPU");
+  if (bytes >= UploadRing::kLeastBytes && stream == own_queue().stream) {
+    static auto* const ring = new UploadRing;  // outlives the CUDA runtime's exit
+    return ring->upload(static_cast<char*>(to), static_cast<const char*>(from), bytes, stream);
+  }
+  TREADLE_CUDA_CHECK(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, stream));
 }
 
 void download(void* to, const void* from, size_t bytes) {
