@@ -82,7 +82,8 @@ def decode(program, folder, prompts, new_tokens, device="cpu", weights="f32", to
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch) / "logits.safetensors"
         job = {"model": str(folder), "device": device, "weights": weights, "out": str(out)}
-        job |= {"prompts": prompts, "new_tokens": new_tokens, "together": together}
+        counts = [new_tokens] * len(prompts) if isinstance(new_tokens, int) else new_tokens
+        job |= {"prompts": prompts, "new_tokens": counts, "together": together}
         subprocess.run([program.with_name("record_logits")], input=json.dumps(job), text=True, check=True)
         saved = load_file(out)
         return [(saved[f"tokens.{i}"].long(), saved[f"logits.{i}"].clone()) for i in range(len(prompts))]

@@ -222,3 +222,21 @@ def test_a_full_disk_is_a_failure(program, tiny_model):
         1,
         b"treadle: error: cannot write the output: No space left on device\n",
     )
+
+
+def test_bench_times_more_cases_on_one_model(cli, tiny_model):
+    flags = ("bench", "-m", tiny_model, "--no-limits", "--repeats", 1, "-n", 4, "--json")
+    cases = json.loads(cli(*flags, "--also", "3,70", "--also", "1,200").stdout)["also"]
+    assert [(case["batch"], case["depth"]) for case in cases] == [(3, 70), (1, 200)]
+    assert all(case["decode_tps"] > 0 for case in cases)
+    assert "the batch of --also must be between 1 and 256" in cli(*flags, "--also", "0,9", status=2).stderr
+
+
+def test_bench_charges_a_gpus_step_to_its_kernels(cli, tiny_model, gpu_problem):
+    if gpu_problem:
+        pytest.skip(gpu_problem)
+    _, *tables = cli("bench", "-m", tiny_model, "--profile", "--repeats", 1).stdout.split("\n\n")
+    assert [table.split(",")[0] for table in tables] == ["prefill", "decode"]
+    for table in tables:
+        assert all(f"\n{op} " in table for op in ("linear 144 x 48", "attention", "sampling", "idle"))
+        assert sum(map(float, re.findall(r"([\d.]+)%", table))) == pytest.approx(100, abs=1)

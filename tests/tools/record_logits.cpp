@@ -1,5 +1,5 @@
 // Decodes greedily from token ids and saves every logit on the way, for the Python tests to compare.
-// Standard input is JSON: {model, device, weights, prompts, new_tokens, together, out}.
+// Standard input is JSON: {model, device, weights, prompts, new_tokens (for each), together, out}.
 #include <iostream>
 #include <nlohmann/json.hpp>
 
@@ -18,7 +18,7 @@ int main() try {
   std::vector<std::shared_ptr<Sequence>> sequences;
   for (const auto& prompt : job.at("prompts")) {
     sequences.push_back(engine.submit({.prompt = prompt,
-                                       .max_tokens = job.at("new_tokens"),
+                                       .max_tokens = job.at("new_tokens").at(sequences.size()),
                                        .sampling = {.temperature = 0},
                                        .keep_logits_from = 0}));
     while (!job.at("together") && !engine.idle()) engine.step();
