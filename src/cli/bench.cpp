@@ -161,8 +161,8 @@ std::string profile_gpu(const Decoder& model, const EngineOptions& options, cons
   return tables;
 }
 
-void print_as_json(const Engine& engine, const std::string& weights, const Workload& workload,
-                   const std::vector<Trial>& trials, const std::optional<Ceilings>& ceilings) {
+void print_trials_as_json(const Engine& engine, const std::string& weights, const Workload& workload,
+                          const std::vector<Trial>& trials, const std::optional<Ceilings>& ceilings) {
   nlohmann::ordered_json result = {{"prefill_tps", trials[0].rate},
                                    {"decode_tps", trials[1].rate},
                                    {"device", format_as(engine.model().device())},
@@ -185,8 +185,8 @@ void print_as_json(const Engine& engine, const std::string& weights, const Workl
   print_json(result);
 }
 
-void print_as_text(const Engine& engine, const std::string& weights, const std::vector<Trial>& trials,
-                   const std::optional<Ceilings>& ceilings) {
+void print_trials(const Engine& engine, const std::string& weights, const std::vector<Trial>& trials,
+                  const std::optional<Ceilings>& ceilings) {
   const ModelSpec& spec = engine.model().spec;
   print_result(fmt::format("model     {}, {:.1f}M parameters, {} weights, {} KV cache\n", spec.family,
                            static_cast<double>(spec.parameter_count()) / 1e6, weights,
@@ -241,8 +241,8 @@ void run(const Common& common, const BenchCommand& command) {
     if (phase.is_profiled) tables += phase.table(trial.name.c_str());
   }
 
-  if (common.json) return print_as_json(engine, weights, workload, trials, ceilings);
-  print_as_text(engine, weights, trials, ceilings);
+  if (common.json) return print_trials_as_json(engine, weights, workload, trials, ceilings);
+  print_trials(engine, weights, trials, ceilings);
   if (command.profile && device == Device::cuda)
     tables = profile_gpu(engine.model(), common.load.engine_options(), sampling, trials, ceilings);
   print_result(tables);
