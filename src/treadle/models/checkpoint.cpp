@@ -38,7 +38,7 @@ void Checkpoint::read(const TensorSpec& tensor, WeightFormat format, const RowSi
       slice = dequantize(slice, matrix_format(tensor));
     }
     try {
-      if (is_floating(slice.dtype())) {
+      if (is_floating(slice.dtype()) && format != WeightFormat::fp8) {  // which the GPU rounds
         slice = is_quantized(format) ? quantize(slice, format) : slice.to(stored_dtype(format));
       }
     } catch (const Error& error) {

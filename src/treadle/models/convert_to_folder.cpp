@@ -25,7 +25,8 @@ Tensor read_whole(const Checkpoint& checkpoint, const TensorSpec& tensor, DType 
 void convert_to_folder(const fs::path& source, const fs::path& folder, const ConvertOptions& options) {
   const std::optional<Weights>& weights = options.weights;
   if (weights && is_quantized(info_of(*weights).usual)) {
-    fail<OptionError>("a folder holds only f32, bf16 or f16 weights; for {}, write a .gguf file", *weights);
+    fail<OptionError>("a folder holds only f32, bf16 or f16 weights; for {}, {}", *weights,
+                      weights == Weights::fp8 ? "pass --weights when loading" : "write a .gguf file");
   }
   const std::unique_ptr<Checkpoint> checkpoint = open_with_adapter(source, options.adapter, weights);
   const DType dtype = weights ? stored_dtype(info_of(*weights).usual) : checkpoint->spec().dtype;

@@ -40,6 +40,8 @@ GgufSettings settings_of_folder(const fs::path& folder, const ModelSpec& spec, c
 void convert_to_gguf(const fs::path& source, const fs::path& file, const ConvertOptions& options) {
   check_destination(source, file, options.force);
   const std::optional<Weights>& weights = options.weights;
+  if (weights == Weights::fp8)
+    fail<OptionError>("fp8 weights are made while loading and cannot be stored; use q8_0");
   const std::unique_ptr<Checkpoint> checkpoint = open_with_adapter(source, options.adapter, weights);
   const ModelSpec& spec = checkpoint->spec();
   const bool from_gguf = gguf::is_gguf(source);

@@ -178,9 +178,10 @@ Decoder random_decoder(const ModelSpec& spec, Weights weights, Device device, fl
   const auto draw = [&](const TensorSpec& tensor, WeightFormat format, int64_t rows) {
     Shape shape = tensor.row_shape();
     shape[0] = rows;
-    if (!is_quantized(format)) {
+    if (!has_blocks(format)) {
       const double mean = tensor.is_norm_weight() ? 1 - spec.norm_offset : 0;
-      return normal(mean, deviation, shape, seed++, stored_dtype(format), device);
+      return normal(mean, deviation, shape, seed++, is_quantized(format) ? DType::bf16 : stored_dtype(format),
+                    device);
     }
     Tensor& known = blocks[{format, tensor.columns()}];
     if (!known.defined() || known.size(0) < rows)

@@ -1,13 +1,14 @@
 #include <treadle/ops/linear.hpp>
 
 #include <treadle/autograd/record.hpp>
-#include <treadle/kernels/cuda/linear_plan.hpp>
+#include <treadle/kernels/cuda/linear/plan.hpp>
 #include <treadle/kernels/cuda_backend/timeline.hpp>
 #include <treadle/kernels/launch.hpp>
 #include <treadle/ops/arguments.hpp>
 #include <treadle/ops/arrange.hpp>
 #include <treadle/ops/cuda_gemm.hpp>
 #include <treadle/ops/elementwise.hpp>
+#include <treadle/ops/quantize.hpp>
 #include <treadle/tensor/iterator.hpp>
 
 namespace treadle {
@@ -26,6 +27,71 @@ kernels::Norm norm_for_kernel(const Norm& norm, const Tensor& x) {
           norm.centered};
 }
 
+Tensor scratch(int64_t bytes, Device device) {
+  return bytes > 0 ? Tensor::empty({bytes}, DType::u8, device) : Tensor();
+}
+
+void run_in_fp8(const kernels::LinearArgs& args) {
+  const auto [codes, scales] = quantize_to_fp8(
+      Tensor::from_memory(args.x.data, {args.rows, args.weight.columns}, args.x.dtype, Device::cuda));
+  cuda::Gemm product = cuda::product_of(args);
+  product.precision = cuda::Precision::e4m3;
+  product.a.data = codes.raw_data();
+  product.a_scales = {scales.data<float>()};
+  product.b_scales = {args.weight.row_scales};
+  product.b_is_constant = true;
+  detail::run_gemm(product);
+}
+
+void run_on_cuda(kernels::LinearArgs args, const PackedMatrix& weight) {
+  const cuda::LinearPlan plan = cuda::plan_linear(args, cuda::gpu_limits());
+  if (args.norm.weight != nullptr && !plan.fuses_norm()) {
+    cuda::run(kernels::NormArgs{args.x, args.normed, args.rows, weight.columns(), args.norm});
+    args.x = args.normed;
+    args.norm = {};
+  }
+  if (plan.kernel == cuda::LinearPlan::Kernel::fp8_gemm) return run_in_fp8(args);
+  if (plan.uses_gemm()) {
+    const Tensor unpacked = args.weight.is_quantized() ? weight.unpack(weight.dtype()) : Tensor();
+    if (unpacked.defined()) args.weight = {buffer_of(unpacked), weight.rows(), weight.columns()};
+    cuda::Gemm product = cuda::product_of(args);
+    product.b_is_constant = !unpacked.defined();
+    return detail::run_gemm(product);
+  }
+  const Tensor workspace = scratch(plan.workspace_bytes, Device::cuda);
+  args.workspace = buffer_of(workspace).data;
+  cuda::run(args);
+}
+
+/// For a weight in one format, and arguments that have been checked and are dense.
+void run_layer(const Tensor& x, const PackedMatrix& weight, const Tensor& bias, const Fusions& fusions,
+               const Tensor& out) {
+  const Device device = weight.device();
+  const bool has_norm = fusions.norm != nullptr;
+  Tensor input = has_norm ? x : x.to(weight.input_dtype());
+  const bool needs_alignment = device == Device::cuda && is_quantized(weight.format());
+  if (needs_alignment && reinterpret_cast<uintptr_t>(input.raw_data()) % 16 != 0) input = input.clone();
+  const Tensor normed = has_norm ? Tensor::empty(x.shape(), weight.input_dtype(), device) : Tensor();
+  kernels::LinearArgs args = {.x = buffer_of(input),
+                              .rows = x.size(0),
+                              .norm = has_norm ? norm_for_kernel(*fusions.norm, x) : kernels::Norm{},
+                              .normed = buffer_of(normed),
+                              .weight = weight.for_kernel(),
+                              .bias = data_or_null<float>(bias),
+                              .activation = fusions.activation,
+                              .gated = fusions.gated,
+                              .residual = data_or_null<float>(fusions.residual),
+                              .out = buffer_of(out)};
+  if (device == Device::cuda) return run_on_cuda(args, weight);
+  const Tensor workspace = scratch(cpu::workspace_bytes(args), device);
+  args.workspace = buffer_of(workspace).data;
+  cpu::run(args);
+}
+
+Tensor columns_of(const Tensor& tensor, int64_t first, int64_t count) {
+  return tensor.defined() ? tensor.narrow(-1, first, count) : tensor;
+}
+
 Tensor linear_by_parts(const Tensor& x, const PackedMatrix& weight, const Tensor& bias,
                        const Fusions& fusions) {
   TREADLE_CHECK(
@@ -35,7 +101,7 @@ Tensor linear_by_parts(const Tensor& x, const PackedMatrix& weight, const Tensor
   int64_t first = 0;
   for (const PackedMatrix& part : weight.parts()) {
     const Activation activation = fusions.gated && first > 0 ? Activation::identity : fusions.activation;
-    results.push_back(linear(x, part, bias.defined() ? bias.narrow(0, first, part.rows()) : bias,
+    results.push_back(linear(x, part, columns_of(bias, first, part.rows()),
                              {.norm = fusions.norm,
                               .activation = activation,
                               .intermediate = fusions.intermediate && !fusions.gated}));
@@ -57,46 +123,25 @@ Tensor linear(const Tensor& x, const PackedMatrix& weight, const Tensor& bias, c
                 "linear: a gated weight needs pairs of rows, but has {}", weight.rows());
   const cuda::Label label(
       {"linear", weight.rows(), weight.columns(), 2 * x.numel() * weight.rows(), weight.nbytes()});
-  const bool has_norm = fusions.norm != nullptr;
   const Shape shape = {x.size(0), fusions.gated ? weight.rows() / 2 : weight.rows()};
-  Tensor input = arguments.dense("x", x, x.shape(),
-                                 has_norm || !weight.parts().empty() ? DType::f32 : weight.input_dtype());
+  const bool has_parts = !weight.parts().empty();
+  const Tensor input = arguments.dense(
+      "x", x, x.shape(), fusions.norm != nullptr || has_parts ? DType::f32 : weight.input_dtype());
   const Tensor dense_bias = arguments.dense("bias", bias, {weight.rows()});
-  const Tensor residual = arguments.dense("residual", fusions.residual, shape);
-  if (!weight.parts().empty()) return linear_by_parts(input, weight, dense_bias, fusions);
+  Fusions dense = fusions;
+  dense.residual = arguments.dense("residual", fusions.residual, shape);
+  // The parts of a single row are dense, and so can be written in place.
+  if (has_parts && (fusions.gated || x.size(0) != 1))
+    return linear_by_parts(input, weight, dense_bias, dense);
 
-  const bool needs_alignment = device == Device::cuda && is_quantized(weight.format());
-  if (needs_alignment && reinterpret_cast<uintptr_t>(input.raw_data()) % 16 != 0) input = input.clone();
-  const Tensor normed = has_norm ? Tensor::empty(x.shape(), weight.input_dtype(), device) : Tensor();
   Tensor out = Tensor::empty(shape, fusions.intermediate ? weight.input_dtype() : DType::f32, device);
-  if (out.numel() == 0) return out;
-  kernels::LinearArgs args = {.x = buffer_of(input),
-                              .rows = x.size(0),
-                              .norm = has_norm ? norm_for_kernel(*fusions.norm, x) : kernels::Norm{},
-                              .normed = buffer_of(normed),
-                              .weight = weight.for_kernel(),
-                              .bias = data_or_null<float>(dense_bias),
-                              .activation = fusions.activation,
-                              .gated = fusions.gated,
-                              .residual = data_or_null<float>(residual),
-                              .out = buffer_of(out)};
-  Tensor unpacked;
-  if (device == Device::cuda && args.weight.is_quantized() && args.rows > cuda::skinny::kMaxRows) {
-    // With this many rows, unpacking once costs less than doing it for each tile.
-    unpacked = weight.unpack(weight.dtype());
-    args.weight = {buffer_of(unpacked), weight.rows(), weight.columns()};
+  if (!has_parts && out.numel() > 0) run_layer(input, weight, dense_bias, dense, out);
+  for (int64_t first = 0; const PackedMatrix& part : weight.parts()) {
+    const auto own = [&](const Tensor& whole) { return columns_of(whole, first, part.rows()); };
+    run_layer(input, part, own(dense_bias), {dense.norm, dense.activation, false, own(dense.residual)},
+              own(out));
+    first += part.rows();
   }
-  if (device == Device::cuda && !cuda::is_skinny(args)) {
-    if (has_norm) cuda::run(kernels::NormArgs{args.x, args.normed, args.rows, x.size(1), args.norm});
-    cuda::Gemm product = cuda::product_of(args);
-    product.b_is_constant = !unpacked.defined();
-    detail::run_gemm(product);
-    return out;
-  }
-  const int64_t bytes = device == Device::cpu ? cpu::workspace_bytes(args) : 0;
-  const Tensor workspace = bytes > 0 ? Tensor::empty({bytes}, DType::u8, device) : Tensor();
-  args.workspace = buffer_of(workspace).data;
-  kernels::launch(device, args);
   return out;
 }
 

@@ -33,7 +33,8 @@ struct Fusions {
 
 /// x [tokens, in] times the transpose of weight [out, in], plus the optional bias [out], summed in f32. For
 /// inference: it refuses inputs that require a gradient. For a quantised weight the CPU rounds x to int8,
-/// with a scale for each 32 values, and the GPU rounds both to bf16.
+/// with a scale for each 32 values. The GPU rounds x to bf16, and with many rows the weight too, or x to FP8
+/// if the weight is.
 Tensor linear(const Tensor& x, const PackedMatrix& weight, const Tensor& bias = {},
               const Fusions& fusions = {});
 

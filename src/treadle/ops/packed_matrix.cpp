@@ -57,7 +57,12 @@ void PackedMatrix::allocate(Device device) {
                 "PackedMatrix: {} needs a multiple of {} columns, not {}", format_,
                 info_of(format_).block_weights, columns_);
   const DType stored = stored_dtype(format_);
-  if (device == Device::cuda && !is_quantized(format_)) {
+  if (format_ == WeightFormat::fp8) {
+    TREADLE_CHECK(device == Device::cuda,
+                  "fp8 weights need a GPU; on the CPU, q8_0 is as small and more exact");
+    row_scales_ = Tensor::empty({rows_}, DType::f32, device);
+  }
+  if (device == Device::cuda && !has_blocks(format_)) {
     values_ = Tensor::empty(shape, stored, device);
     return;
   }
@@ -68,7 +73,8 @@ void PackedMatrix::allocate(Device device) {
 }
 
 int64_t PackedMatrix::nbytes() const {
-  int64_t bytes = values_.defined() ? values_.nbytes() : 0;
+  int64_t bytes =
+      (values_.defined() ? values_.nbytes() : 0) + (row_scales_.defined() ? row_scales_.nbytes() : 0);
   for (const PackedMatrix& part : parts_) bytes += part.nbytes();
   return bytes;
 }
@@ -107,7 +113,7 @@ void PackedMatrix::write_rows(const Tensor& source, int64_t first_row, int64_t r
       return part.write_rows(source, first_row, row_step);
     first_row -= part.rows_;
   }
-  const bool is_blocks = is_quantized(format_) && source.dtype() == DType::u8;
+  const bool is_blocks = has_blocks(format_) && source.dtype() == DType::u8;
   TREADLE_CHECK(is_blocks || is_floating(source.dtype()), "write_rows: {} weights cannot come from {}",
                 format_, source.dtype());
   TREADLE_CHECK(source.dim() == 2 &&
@@ -116,8 +122,17 @@ void PackedMatrix::write_rows(const Tensor& source, int64_t first_row, int64_t r
                 "write_rows: {} from row {} in steps of {} does not fit [{}, {}]", source.shape(), first_row,
                 row_step, rows_, columns_);
   if (source.size(0) == 0) return;
+  const auto rows_of = [&](const Tensor& all) {
+    return all.slice(0, first_row, rows_, row_step).narrow(0, 0, source.size(0));
+  };
+  if (format_ == WeightFormat::fp8) {
+    const auto [codes, scales] = quantize_to_fp8(source.detach().to(device()));
+    rows_of(values_).copy_(codes);
+    rows_of(row_scales_).copy_(scales);
+    return;
+  }
   if (device() == Device::cuda && !is_quantized(format_)) {
-    values_.slice(0, first_row, rows_, row_step).narrow(0, 0, source.size(0)).copy_(source.detach());
+    rows_of(values_).copy_(source.detach());
     return;
   }
   const Tensor rows = !is_quantized(format_)

@@ -53,7 +53,12 @@ class PackedMatrix {
 
   /// For a matrix without parts.
   kernels::Matrix for_kernel() const {
-    return {{values_.raw_data(), values_.dtype()}, rows_, columns_, device() == Device::cpu, format_};
+    return {{values_.raw_data(), values_.dtype()},
+            rows_,
+            columns_,
+            device() == Device::cpu,
+            format_,
+            row_scales_.defined() ? row_scales_.data<float>() : nullptr};
   }
 
  private:
@@ -62,6 +67,7 @@ class PackedMatrix {
   void allocate(Device device);
 
   Tensor values_;
+  Tensor row_scales_;  // for FP8
   std::vector<PackedMatrix> parts_;
   WeightFormat format_ = WeightFormat::f32;
   int64_t rows_ = 0;

@@ -13,4 +13,12 @@ Tensor quantize(const Tensor& matrix, WeightFormat format);
 /// The other way, to f32, from any format of blocks.
 Tensor dequantize(const Tensor& blocks, WeightFormat format);
 
+struct Fp8Rows {
+  Tensor codes;   // u8: e4m3, shaped like the matrix
+  Tensor scales;  // f32, one for each row
+};
+
+/// For a matrix on the GPU. Each row's largest magnitude gets the largest code.
+Fp8Rows quantize_to_fp8(const Tensor& matrix);
+
 }  // namespace treadle

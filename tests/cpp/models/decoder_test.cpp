@@ -39,6 +39,7 @@ TEST_P(ChunkedBits, InEveryWeightFormat) {
       "intermediate_size": 256, "num_attention_heads": 4, "num_key_value_heads": 1, "num_hidden_layers": 1,
       "max_position_embeddings": 100})");
   for (const WeightsInfo& info : kAllWeights) {
+    if (info.weights == Weights::fp8) continue;  // which only a GPU runs
     SCOPED_TRACE(info.name);
     expect_in_any_chunks(random_decoder(spec, info.weights, Device::cpu, test::kTinyDeviation), 41);
   }

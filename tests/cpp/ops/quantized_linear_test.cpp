@@ -57,7 +57,7 @@ TEST_P(QuantizedLinear, EveryFormatMultipliesAndLooksUpAsItsFloatsDo) {
                                   floats.narrow(0, 23, 1)));
 
       const Tensor weights = floats.to(DType::f64).transpose(0, 1);
-      for (const int64_t rows : {1, 2, 11, 32, 103}) {
+      for (const int64_t rows : {1, 2, 7, 11, 32, 103}) {
         const Tensor x = exact_inputs(rows, columns).to(DType::f64);
         const double weight_error = device() == Device::cuda ? test::rounding_error(DType::bf16) : 0;
         const Tensor tolerance =
@@ -89,6 +89,62 @@ TEST_P(QuantizedLinear, FusesAsPlainWeightsDoInOneFormatOrSeveral) {
       EXPECT_TRUE(test::matches(linear(x, matrix, bias, {&norm}), within(sums, rounding)));
       EXPECT_TRUE(test::matches(linear(x, matrix, bias, {&norm, Activation::silu, true, residual}),
                                 within(gated, 0.05 * (sum(abs(pairs), {2}) + 0.1))));
+    }
+  }
+}
+
+// Several rounds for each block, rings that wrap, inputs too long to stage, and every tile of Hopper's.
+TEST_P(QuantizedLinear, LargeProductsOnTheGpu) {
+  if (device() == Device::cpu) GTEST_SKIP() << "the CPU has no kernel of its own for them";
+  for (const WeightFormat format : {WeightFormat::q4_0, WeightFormat::q6_k}) {
+    for (const auto [rows, columns, outputs] :
+         std::initializer_list<std::array<int64_t, 3>>{{1, 256, 40002},
+                                                       {1, 20480, 2200},
+                                                       {3, 2304, 9000},
+                                                       {8, 20480, 40},
+                                                       {250, 512, 8500},
+                                                       {520, 256, 5000}}) {
+      SCOPED_TRACE(fmt::format("{} rows of {} [{}, {}]", rows, format, outputs, columns));
+      const Tensor some = random_blocks(67, columns, format);
+      const Tensor which = randint(0, 67, {outputs});
+      const Tensor weights = dequantize(some, format).to(DType::f64).transpose(0, 1);
+      const Tensor x = exact_inputs(rows, columns).to(DType::f64);
+      const Tensor tolerance =
+          2e-6 * matmul(abs(x), abs(weights)) +
+          4 * test::rounding_error(DType::bf16) * sqrt(matmul(square(x), square(weights)));
+      const Tensor product = linear(x.to(device()), packed(index_select(some, 0, which), columns, format));
+      EXPECT_TRUE(test::matches(
+          product, within(index_select(matmul(x, weights), 1, which), index_select(tolerance, 1, which))));
+    }
+  }
+}
+
+TEST_P(QuantizedLinear, Fp8WeightsHaveAScaleForEachRow) {
+  if (device() == Device::cpu) {
+    EXPECT_ERROR(PackedMatrix({{4, WeightFormat::fp8}}, 32, device()), "fp8 weights need a GPU");
+    return;
+  }
+  // Every finite code's value, which each row's scale then keeps.
+  const auto exact_rows = [&](int64_t rows, int64_t columns) {
+    const Tensor exponents = randint(0, 16, {rows, columns}).to(DType::f64);
+    const Tensor fractions =
+        randint(0, 8, {rows, columns}).to(DType::f64) + 8 * gt(exponents, 0).to(DType::f64);
+    const Tensor magnitudes =
+        minimum(fractions * pow(2, exponents + eq(exponents, 0).to(DType::f64) - 10), Tensor::full({1}, 448));
+    magnitudes.select(1, 3).fill_(448);
+    return magnitudes * sign(randn({rows, columns})) * pow(2, randint(-12, -6, {rows, 1}).to(DType::f64));
+  };
+  for (const int64_t columns : {40, 48, 2576}) {
+    const Tensor weights = exact_rows(70, columns);
+    PackedMatrix matrix({{70, WeightFormat::fp8}}, columns, device());
+    for (const int64_t first : {0, 1}) matrix.write_rows(weights.slice(0, first, 70, 2), first, 2);
+    EXPECT_TRUE(test::same_bits(matrix.unpack(), weights.to(DType::f32)));
+    for (const int64_t rows : {1, 6, 13, 90}) {
+      const Tensor x = exact_rows(rows, columns);
+      const double summing = rows > 16 ? 4.5 * 0x1p-13 : 2e-6;  // FP8's tensor cores keep about 14 bits
+      EXPECT_TRUE(test::matches(linear(x.to(device()), matrix),
+                                within(matmul(x, weights.transpose(0, 1)),
+                                       summing * matmul(abs(x), abs(weights).transpose(0, 1)))));
     }
   }
 }

@@ -1,26 +1,25 @@
-// The fused linear layer for few rows. One that is not is_skinny is a norm, then the gemm of product_of.
+// The fused linear layer's own kernels, which stream weights in any format. See docs/kernels/linear.md.
 #pragma once
 
-#include <treadle/kernels/cuda/linear_skinny.cuh>
+#include <treadle/kernels/cuda/linear/skinny.cuh>
+#include <treadle/kernels/cuda/linear/unpacking.cuh>
 
 namespace treadle::cuda {
 
-/// A quantised weight takes at most skinny::kMaxRows rows, aligned to 16 bytes.
-inline void linear(kernels::LinearArgs args, const Queue& queue) {
-  const SkinnyPlan plan = plan_skinny(args, queue.gpu);
-  if (args.norm.weight != nullptr && !plan.fuses_norm) {
-    normalize({args.x, args.normed, args.rows, args.weight.columns, args.norm}, queue);
-    args.x = args.normed;
-    args.norm = {};
-  }
-  if (args.weight.is_quantized()) {
+/// For a layer whose plan names one of these kernels, and has fused its norm, if it has one.
+inline void linear(const kernels::LinearArgs& args, const Queue& queue) {
+  const LinearPlan plan = plan_linear(args, queue.gpu);
+  if (plan.uses_gemm() || (args.norm.weight != nullptr && !plan.fuses_norm()))
+    throw ValueError("linear: this layer needs a separate norm or the general product; see plan_linear");
+  if (args.weight.has_blocks()) {
     return blocks::visit_format(args.weight.block_format, [&]<class F>(F) {
-      skinny::run(args, skinny::QuantizedWeights<blocks::CodingOf<F>>{blocks::PanelLayout::of<F>()}, plan,
-                  queue);
+      plan.kernel == LinearPlan::Kernel::skinny ? skinny::run<BlockChunk<F>>(args, plan.skinny, queue)
+                                                : unpacking::run<F>(args, plan.unpacking, queue);
     });
   }
+  if (args.weight.is_quantized()) return skinny::run<PlainChunk<Float8>>(args, plan.skinny, queue);
   visit_model_dtype(args.weight.values.dtype,
-                    [&]<class T>(T) { skinny::run(args, skinny::PlainWeights<T>(), plan, queue); });
+                    [&]<class T>(T) { skinny::run<PlainChunk<T>>(args, plan.skinny, queue); });
 }
 
 }  // namespace treadle::cuda

@@ -15,23 +15,6 @@ struct RowStatistics {
   __device__ float standardize(float value) const { return (value - mean) * scale; }
 };
 
-/// For a kernel that folds a norm in; its whole block calls this. `for_each(visit)` passes this thread's
-/// share of the row to `visit`. The variance is taken about the mean, in a pass of its own, which keeps its
-/// precision when the mean is large.
-template <class ForEach>
-__device__ inline RowStatistics row_statistics(const kernels::Norm& norm, int64_t width, ForEach for_each) {
-  __shared__ float partials[2][kWarpLanes];
-  const float share = 1 / static_cast<float>(width);
-  float mean = 0;
-  if (norm.centered) {
-    for_each([&](float value) { mean += value; });
-    mean = reduce_block(mean, Sum(), partials[0]) * share;
-  }
-  float squares = 0;
-  for_each([&](float value) { squares += (value - mean) * (value - mean); });
-  return {mean, rsqrtf(reduce_block(squares, Sum(), partials[1]) * share + norm.epsilon)};
-}
-
 /// Of this thread's share of the first array that is held. Without `centered` they are taken about zero.
 template <class Held>
 __device__ inline RunningMoments own_moments(const Held& held, bool centered) {

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <treadle/kernels/cuda/bad_index.cuh>
+#include <treadle/kernels/cuda/block_fragments.cuh>
+#include <treadle/kernels/cuda/float8.cuh>
 #include <treadle/kernels/cuda/launch.cuh>
-#include <treadle/kernels/cuda/memory.cuh>
-#include <treadle/kernels/math/block_panels.hpp>
 
 namespace treadle::cuda {
 
@@ -27,10 +27,14 @@ static __global__ void gather_kernel(kernels::GatherArgs args, BadIndex* report,
   begin_kernel();
   const int64_t columns = args.table.columns;
   for (int64_t item = first_item(); item < args.count * columns; item += item_stride()) {
-    const int32_t row = args.rows[item / columns];
+    const int64_t row = args.rows != nullptr ? args.rows[item / columns] : item / columns;
     float value = args.addend != nullptr ? args.addend[item] : -0.0F;
     if (row >= 0 && row < args.table.rows) {
-      value += load_float(args.table.values, row * columns + item % columns);
+      const int64_t index = row * columns + item % columns;
+      value += args.table.is_quantized()
+                   ? args.table.row_scales[row] *
+                         static_cast<float>(static_cast<const Float8*>(args.table.values.data)[index])
+                   : load_float(args.table.values, index);
     } else {
       *report = {row, args.table.rows, op};
     }
@@ -38,12 +42,10 @@ static __global__ void gather_kernel(kernels::GatherArgs args, BadIndex* report,
   }
 }
 
-/// A thread takes 16 columns of a row. Its neighbours take the next rows, which a panel keeps side by side.
-template <class Codes>
-__global__ void unpack_kernel(kernels::GatherArgs args, blocks::PanelLayout layout, BadIndex* report,
-                              const char* op) {
-  constexpr int kColumns = 16;
-  layout.coding = Codes::coding();
+/// A thread takes one step of a row. Its neighbours take the next rows, which a panel keeps side by side.
+template <class F>
+__global__ void unpack_kernel(kernels::GatherArgs args, BadIndex* report, const char* op) {
+  constexpr int kColumns = blocks::kStepColumns;
   const int64_t columns = args.table.columns;
   const int64_t index = int64_t{blockIdx.x} * blocks::kPanelRows + threadIdx.x % blocks::kPanelRows;
   const int64_t first = (int64_t{blockIdx.y} * blockDim.x + threadIdx.x) / blocks::kPanelRows * kColumns;
@@ -52,8 +54,10 @@ __global__ void unpack_kernel(kernels::GatherArgs args, blocks::PanelLayout layo
   const int64_t row = args.rows != nullptr ? args.rows[index] : index;
   float weights[kColumns] = {};
   if (row >= 0 && row < args.table.rows) {
-    blocks::unpack<kColumns>(layout, static_cast<const uint8_t*>(args.table.values.data), columns, row, first,
-                             weights);
+    unpack_step<F>(static_cast<const uint8_t*>(args.table.values.data) +
+                       blocks::PanelLayout::of<F>().block_at(row, first, columns),
+                   static_cast<int>(row % blocks::kPanelRows),
+                   static_cast<int>(first % F::kWeights / kColumns), weights);
   } else {
     *report = {row, args.table.rows, op};
   }
@@ -80,7 +84,7 @@ __global__ void pack_kernel(kernels::PackArgs args) {
     const int64_t source_row = item % args.source_rows;
     const int64_t block = item / args.source_rows;
     const int64_t row = args.first_row + source_row * args.row_step;
-    blocks::pack<F>(
+    pack_for_fragments<F>(
         static_cast<const uint8_t*>(args.source) + source_row * args.source_strides[0] + block * F::kBytes,
         static_cast<uint8_t*>(args.packed.values.data) +
             blocks::PanelLayout::of<F>().block_at(row, block * F::kWeights, columns),
@@ -103,11 +107,11 @@ inline void pack_rows(const kernels::PackArgs& args, const Queue& queue) {
 }
 
 inline void gather_rows(const kernels::GatherArgs& args, BadIndex* report, const Queue& queue) {
-  if (args.table.is_quantized()) {
-    const dim3 grid(ceil_div(args.count, blocks::kPanelRows), ceil_div(args.table.columns, 256));
+  if (args.table.has_blocks()) {
+    const dim3 grid(ceil_div(args.count, blocks::kPanelRows),
+                    ceil_div(args.table.columns, 16 * blocks::kStepColumns));
     return blocks::visit_format(args.table.block_format, [&]<class F>(F) {
-      launch(queue, tables::unpack_kernel<blocks::CodingOf<F>>, {grid, 256}, args,
-             blocks::PanelLayout::of<F>(), report, "gather_rows");
+      launch(queue, tables::unpack_kernel<F>, {grid, 256}, args, report, "gather_rows");
     });
   }
   launch(queue, tables::gather_kernel, spread_over(args.count * args.table.columns, queue), args, report,

@@ -75,6 +75,7 @@ int64_t workspace_bytes(const kernels::SparseProductArgs&) { refuse(); }
 void run(const kernels::SparseProductArgs&) { refuse(); }
 void run_count_entries(const kernels::Buffer&, const kernels::CsrMatrix&) { refuse(); }
 void run_gather_entries(const kernels::Buffer&, const kernels::CsrMatrix&) { refuse(); }
+GpuLimits gpu_limits() { refuse(); }
 void run(Gemm, const std::function<void*(int64_t)>&) { refuse(); }
 void run(const Attention&) { refuse(); }
 void run(const AttentionGradients&) { refuse(); }

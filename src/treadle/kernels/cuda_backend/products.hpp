@@ -5,8 +5,11 @@
 
 #include <treadle/kernels/cuda/attention/problem.hpp>
 #include <treadle/kernels/cuda/gemm/problem.hpp>
+#include <treadle/kernels/cuda/gpu_limits.hpp>
 
 namespace treadle::cuda {
+
+GpuLimits gpu_limits();
 
 /// If the product needs a workspace, `allocate` is asked for its bytes.
 void run(Gemm problem, const std::function<void*(int64_t)>& allocate = {});

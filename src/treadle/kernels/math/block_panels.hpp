@@ -132,9 +132,9 @@ TREADLE_INLINE void unpack(const PanelLayout& layout, const uint8_t* panels, int
   }
 }
 
-/// Rearranges one of GGUF's blocks into a row of a panel's block.
+/// Copies all of one of GGUF's blocks but its codes into a row of a panel's block.
 template <class F>
-TREADLE_INLINE void pack(const uint8_t* source, uint8_t* block, int row) {
+TREADLE_INLINE void pack_numbers(const uint8_t* source, uint8_t* block, int row) {
   constexpr PanelLayout kLayout = PanelLayout::of<F>();
   constexpr Coding kCoding = F::kCoding;
   reinterpret_cast<uint16_t*>(block)[row] = read_at<uint16_t>(source + F::kScaleByte);
@@ -147,6 +147,14 @@ TREADLE_INLINE void pack(const uint8_t* source, uint8_t* block, int row) {
     numbers[kLayout.group_scales_byte] = read(source, F::group_scale(group)) - F::kGroupScaleZero;
     if (F::kHasOffsets) numbers[kLayout.group_offsets_byte] = read(source, F::group_offset(group));
   }
+}
+
+/// Rearranges one of GGUF's blocks into a row of a panel's block, for the CPU.
+template <class F>
+TREADLE_INLINE void pack(const uint8_t* source, uint8_t* block, int row) {
+  constexpr PanelLayout kLayout = PanelLayout::of<F>();
+  constexpr Coding kCoding = F::kCoding;
+  pack_numbers<F>(source, block, row);
   for (int step = 0; step < kLayout.block_steps; ++step) {
     uint32_t lines[kCoding.low_bits + kCoding.high_bits] = {};
     TREADLE_UNROLL
