@@ -20,7 +20,8 @@ inline void attend(const kernels::AttentionArgs& args, uint32_t* arrivals, const
   using namespace attention;
   const decode::Plan plan(args, queue.gpu);
   visit_model_dtype(args.cache.dtype, [&]<class T>(T) {
-    if (!plan.appends) append(args, prefills(args) ? reinterpret_cast<T*>(args.workspace) : nullptr, queue);
+    if (args.longest_sequence > 1)
+      append(args, prefills(args) ? reinterpret_cast<T*>(args.workspace) : nullptr, queue);
     if constexpr (sizeof(T) == 2) {
       if (prefills(args)) prefill::run<T>(args, queue);
       if (prefills(args) && args.rows == int64_t{args.sequences} * args.longest_sequence) return;

@@ -15,13 +15,12 @@ namespace treadle::cuda::attention::decode {
 /// The tiles that fall to this block's cluster. A short context leaves some of the grid without any.
 struct Share {
   __device__ Share(const Plan& plan, int first_tile, int end_tile) {
-    const int tiles = end_tile - first_tile;
-    constexpr int kLeastTiles = 2;  // for each warp; fewer would not repay merging through global memory
-    const int split_tiles = max(kLeastTiles * plan.cluster * plan.warps, ceil_div(tiles, plan.splits));
+    // Merging through global memory costs more than a second tile for each warp, and less than a third.
+    const int tiles = end_tile - first_tile, warps = plan.cluster * plan.warps;
+    const int split_tiles = tiles <= 2 * warps ? 2 * warps : max(warps, ceil_div(tiles, plan.splits));
     splits = max(1, ceil_div(tiles, split_tiles));
-    const int even_tiles = ceil_div(tiles, splits);
-    begin = first_tile + static_cast<int>(blockIdx.z) * even_tiles;
-    end = min(end_tile, begin + even_tiles);
+    begin = first_tile + static_cast<int>(blockIdx.z) * split_tiles;
+    end = min(end_tile, begin + split_tiles);
     blocks = max(1, min(plan.cluster, ceil_div(end - begin, plan.warps)));
   }
 
@@ -69,7 +68,8 @@ __global__ void __launch_bounds__(kMostParts* kWarpLanes, kDims <= 128 ? 3 : 2)
   const int rank = static_cast<int>(blockIdx.x) & (plan.cluster - 1);
   const int index = static_cast<int>(blockIdx.x) >> __popc(plan.cluster - 1);
   const int row = plan.takes_lone_rows ? args.sequence_starts[index] : index;
-  if (plan.takes_lone_rows && args.sequence_starts[index + 1] != row + 1) return;
+  // Were no block to wait, the next kernel could overtake the one before this.
+  if (plan.takes_lone_rows && args.sequence_starts[index + 1] != row + 1) return wait_for_inputs();
   const int page_start = args.page_starts[row];
   const int position = args.positions[row];
   const int oldest = args.oldest_visible(position);
@@ -100,7 +100,9 @@ __global__ void __launch_bounds__(kMostParts* kWarpLanes, kDims <= 128 ? 3 : 2)
     prefetch_run(cache[first] + lane_index() * to_values,
                  min(kKeys, end - first) * size * static_cast<int>(sizeof(T)));
   };
-  int first = (share.begin + rank * plan.warps + warp_index()) * kKeys;
+  // Through a shuffle, which tells the compiler that the whole warp agrees.
+  const int warp_in_block = __shfl_sync(0xFFFFFFFF, warp_index(), 0);
+  int first = (share.begin + rank * plan.warps + warp_in_block) * kKeys;
   warp.for_each_key_piece(loader(first, 0));
   warp.for_each_value_piece(loader(first, to_values));
   prefetch(first + step);
@@ -118,7 +120,7 @@ __global__ void __launch_bounds__(kMostParts* kWarpLanes, kDims <= 128 ? 3 : 2)
   constexpr int kHeadLanes = HeadShare<Shape>::kLanes;
   const int own_heads = plan.appends ? heads + 2 : heads;
 #pragma unroll 1
-  for (int lane = warp_index() * kWarpLanes; lane < own_heads * kHeadLanes; lane += blockDim.x) {
+  for (int lane = warp_in_block * kWarpLanes; lane < own_heads * kHeadLanes; lane += blockDim.x) {
     const int i = static_cast<unsigned>(lane + lane_index()) / kHeadLanes;
     const int head =
         i < heads ? first_head + i : args.heads + kv_head + (i > heads ? args.cache.kv_heads : 0);
@@ -147,7 +149,7 @@ __global__ void __launch_bounds__(kMostParts* kWarpLanes, kDims <= 128 ? 3 : 2)
     warp.for_each_value_piece(loader(first + step, to_values));
     prefetch(first + 2 * step);
   }
-  warp.store(warp_parts + warp_index() * part_floats(kDims), heads);
+  warp.store(warp_parts + warp_in_block * part_floats(kDims), heads);
   __syncthreads();
 
   const auto for_each_quad = [&](auto visit) {

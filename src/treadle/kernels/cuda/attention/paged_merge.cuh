@@ -116,16 +116,22 @@ class Quad {
   float total_ = 0;
 };
 
-/// Publishes this block's stores. Returns true in the one block that should now merge them all.
+/// Publishes this block's stores. Returns true in the one of two or more blocks that should now merge them
+/// all.
 __device__ inline bool is_last_split(uint32_t* arrivals, unsigned splits) {
   __syncthreads();
-  bool is_last = false;
-  if (threadIdx.x == 0) {
-    __threadfence();
-    is_last = atomicInc(arrivals, splits - 1) == splits - 1;  // wraps to 0, ready for the next launch
-    __threadfence();
+  uint32_t earlier = 0;
+  if (threadIdx.x == 0) {  // the count wraps to 0, ready for the next launch
+#if defined(__CUDACC__)
+    asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;"
+                 : "=r"(earlier)
+                 : "l"(arrivals), "r"(splits - 1)
+                 : "memory");
+#else
+    earlier = atomicInc(arrivals, splits - 1);
+#endif
   }
-  return __syncthreads_or(is_last) != 0;
+  return __syncthreads_or(earlier == splits - 1) != 0;
 }
 
 }  // namespace treadle::cuda::attention::decode

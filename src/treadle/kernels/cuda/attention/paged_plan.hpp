@@ -43,7 +43,7 @@ struct Plan {
         group(args.heads / args.cache.kv_heads),
         unit_heads(std::min(group, args.cache.dtype == DType::f32 ? 1 : 8)),
         group_units(ceil_div(group, unit_heads)),
-        appends(args.longest_sequence <= 1),
+        appends(args.longest_sequence <= 1 || prefills(args)),
         takes_lone_rows(prefills(args)),
         rows(takes_lone_rows ? args.sequences : args.rows) {
     // One block to an SM, where they are few. Any more would queue, and hold back the next kernel's start.
@@ -61,7 +61,7 @@ struct Plan {
   int group;  // the query heads of a KV head
   int unit_heads;
   int group_units;
-  bool appends;          // stores each row's key and value, which otherwise are in the cache already
+  bool appends;          // stores each row's key and value, and reads the cache before its wait
   bool takes_lone_rows;  // only those that are alone in their sequence
   int rows;
   int warps = kMostParts;

@@ -40,8 +40,7 @@ struct Rows {
   Band band;
 };
 
-/// The grid is (heads, tiles of rows). Values worked out on the host take no registers, of which none is
-/// spare.
+/// The grid is (heads, tiles of rows). With heads of 256, Turing has not one register to spare.
 template <class T, int kDims>
 __global__ void __launch_bounds__(tiled::kThreads)
     tiled_kernel(const __grid_constant__ AttentionArgs args, int size, float soft_cap, int stages) {
@@ -59,21 +58,22 @@ __global__ void __launch_bounds__(tiled::kThreads)
   float sums[kDims / 2] = {};
   const auto load = [&](auto& stage, int first_key) {
     const uint16_t* keys = cache[first_key];
-    stage.keys.template fill_async<kThreads>(keys, size, rows.band.columns - first_key, size);
-    stage.values.template fill_async<kThreads>(keys + kPageTokens * size, size, rows.band.columns - first_key,
-                                               size);
+    const int dims = __shfl_sync(0xFFFFFFFF, size, 0);  // or each row's offset would be kept in a register
+    stage.keys.template fill_async<kThreads>(keys, dims, rows.band.columns - first_key, dims);
+    stage.values.template fill_async<kThreads>(keys + kPageTokens * dims, dims, rows.band.columns - first_key,
+                                               dims);
   };
   shared.attend(sums, rows.band, 0, args.scale, soft_cap, stages, load).finish(sums);
 
-  const int dims = args.cache.head_size, row = 16 * warp_index();
-  const int64_t stride = args.heads * dims, start = first_head * dims + row * stride;
+  const Rows<tiled::kRows> again(args, blockIdx.y);  // rather than keep it through the loop
+  const int dims = args.cache.head_size, row = 16 * warp_index(), count = again.count - row;
+  const int64_t stride = args.heads * dims, start = (again.first + row) * stride + head * dims;
   if (args.out.dtype == args.cache.dtype)
-    return tiled::store<T>(sums, 1, static_cast<uint16_t*>(args.out.data) + start, stride, rows.count - row,
-                           dims);
+    return tiled::store<T>(sums, 1, static_cast<uint16_t*>(args.out.data) + start, stride, count, dims);
 #pragma unroll
   for (int i = 0; i < kDims / 2; ++i) {
     const int down = fragment_row() + 8 * half_of(i), dim = fragment_column() + column_of(i);
-    if (row + down < rows.count && dim < dims) store_float(args.out, start + down * stride + dim, sums[i]);
+    if (down < count && dim < dims) store_float(args.out, start + down * stride + dim, sums[i]);
   }
 }
 

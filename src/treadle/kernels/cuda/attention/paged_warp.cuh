@@ -128,9 +128,10 @@ class WarpAttention {
 
   /// Stores a part for each head, kMostParts apart.
   __device__ void store(float* parts, int heads) const {
+    const float totals[] = {reduce_lanes<kWarpLanes, 4>(totals_[0], Sum()),
+                            reduce_lanes<kWarpLanes, 4>(totals_[1], Sum())};
 #pragma unroll
     for (int head = 0; head < 2; ++head) {
-      const float total = reduce_lanes<kWarpLanes, 4>(totals_[head], Sum());
       if (fragment_column() + head >= heads) continue;
       float* part = parts + (fragment_column() + head) * kMostParts * part_floats(kDims);
 #pragma unroll
@@ -138,7 +139,7 @@ class WarpAttention {
         *reinterpret_cast<float4*>(part + i / 16 * 64 + 8 * fragment_row() + i % 16 / 8 * 4) = {
             sums_[i], sums_[i + 2], sums_[i + 4], sums_[i + 6]};
       }
-      if (fragment_row() == 0) *reinterpret_cast<float2*>(part + kDims) = {largest_[head], total};
+      if (fragment_row() == 0) *reinterpret_cast<float2*>(part + kDims) = {largest_[head], totals[head]};
     }
   }
 
