@@ -59,10 +59,11 @@ TEST_P(Sampler, EachDrawIsWhereTheSortedDistributionPutsIt) {
                                          {.temperature = 3, .top_k = 5000},
                                          {.temperature = 0.8F, .top_p = 0.5F},
                                          {.temperature = 0.1F, .top_k = 3, .min_p = 0.01F}};
-  // Rounding to bf16 makes ties at every cut-off.
+  // Rounding to bf16 makes ties at every cut-off. That last case also has no room for its gaps on chip.
   for (const auto& [vocabulary, dtype] :
        {std::pair(7, DType::f32), {9001, DType::f32}, {4100, DType::bf16}}) {
     const Array logits(DType::f32, Array(dtype, normal(vocabulary, 2)).read());
+    if (dtype == DType::bf16) queue.gpu.shared_bytes = 32 << 10;
     for (size_t i = 0; i < requests.size(); ++i) requests[i].seed = vocabulary + i;
     const Values tokens = drawn(logits, requests, queue);
     for (size_t i = 0; i < requests.size(); ++i) {

@@ -40,7 +40,6 @@ class Team {
   __device__ Team(Shared& shared, int blocks) : shared_(shared), blocks_(blocks) { clear(0); }
 
   __device__ int rank() const { return static_cast<int>(blockIdx.x) & (blocks_ - 1); }
-  __device__ int warps() const { return blocks_ * kWarps; }
   __device__ int warp() const { return rank() * kWarps + warp_index(); }
 
   /// The largest of all threads' keys. Only once.
@@ -55,10 +54,18 @@ class Team {
   /// For a bin that this thread has to itself.
   __device__ void set(int bin, Mass weight) { shared_.bins[turn_][bin] = weight; }
 
-  /// In halves, since shared memory adds only 32 bits natively.
-  __device__ void add(int bin, uint32_t weight) {
-    auto* halves = reinterpret_cast<uint32_t*>(&shared_.bins[turn_][bin]);
-    if (atomicAdd(halves, weight) + weight < weight) atomicAdd(halves + 1, 1U);
+  /// In halves, since shared memory adds only 32 bits natively. A weight of zero needs no bin.
+  template <int kCount>
+  __device__ void add(const uint32_t (&bins)[kCount], const uint32_t (&weights)[kCount]) {
+    auto* halves = reinterpret_cast<uint32_t*>(shared_.bins[turn_]);
+    uint32_t before[kCount];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i)
+      before[i] = weights[i] > 0 ? atomicAdd(halves + 2 * bins[i], weights[i]) : 0;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (before[i] + weights[i] < weights[i]) atomicAdd(halves + 2 * bins[i] + 1, 1U);
+    }
   }
 
   /// Finds `target_of(their total)` in the bins of all the blocks, and starts an empty histogram.
