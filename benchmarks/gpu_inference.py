@@ -100,7 +100,6 @@ def transformers_rate(shape: str, repeats: int, device: str = "cuda") -> float:
     compiled = torch.compile(draw, mode="reduce-overhead", fullgraph=True)
     steps = [place.clone() for place in positions[:, DEPTH:].split(1, dim=1)]
 
-    @torch.no_grad()
     def run() -> float:
         cache.reset()
         token = draw(torch.randint(config.vocab_size, (1, DEPTH), device=device), positions[:, :DEPTH])
@@ -111,8 +110,9 @@ def transformers_rate(shape: str, repeats: int, device: str = "cuda") -> float:
         token.item()
         return TOKENS / (time.perf_counter() - start)
 
-    run()
-    return statistics.median(run() for _ in range(repeats))
+    with torch.no_grad():
+        rates = [run() for _ in range(1 + repeats)]
+    return statistics.median(rates[1:])  # the first compiles
 
 
 def print_row(cells: Iterable[object]) -> None:
