@@ -8,6 +8,7 @@
 
 #include <treadle/autograd/autocast.hpp>
 #include <treadle/autograd/graph.hpp>
+#include <treadle/autograd/partial_sum.hpp>
 #include <treadle/core/check.hpp>
 #include <treadle/core/host_hooks.hpp>
 #include <treadle/tensor/compute.hpp>
@@ -74,6 +75,9 @@ Tensor fit(const std::string& op, Tensor grad, const Node::Output& output) {
 
 class Pass {
  public:
+  /// The innermost one that is running on this thread.
+  static inline thread_local Pass* current = nullptr;
+
   Pass(std::span<const Tensor> roots, std::span<const Tensor> gradients) {
     TREADLE_CHECK(gradients.empty() || gradients.size() == roots.size(),
                   "backward: {} gradients were given for {} tensors", gradients.size(), roots.size());
@@ -115,7 +119,17 @@ class Pass {
     }
   }
 
+  Tensor take_partial_sum(size_t input) {
+    const Edge& edge = running_->inputs.at(input);
+    const auto found = edge.node ? pending_.find(edge.node->number) : pending_.end();
+    return found == pending_.end() ? Tensor() : std::exchange(found->second.grads[edge.output], {});
+  }
+
   std::vector<Tensor> run(bool retain_graph) {
+    struct Restore {
+      ~Restore() { current = outer; }
+      Pass* outer;
+    } const restore = {std::exchange(current, this)};
     while (!pending_.empty()) {
       if (host_hooks.check_interrupt != nullptr) host_hooks.check_interrupt();
       auto [node, grads] = std::move(pending_.extract(pending_.begin()).mapped());
@@ -167,6 +181,7 @@ class Pass {
       if (!grads[i].defined()) grads[i] = Tensor::zeros(output.shape, output.dtype, output.device);
     }
     if (observer) observer(node.name, grads);
+    running_ = &node;
     Gradients results = node.function(Backward(node, grads));
     TREADLE_CHECK(results.size() >= node.inputs.size(), "{} gave {} gradients for {} inputs", node.name,
                   results.size(), node.inputs.size());
@@ -188,9 +203,15 @@ class Pass {
   std::vector<Edge> wanted_;
   std::vector<Tensor> captured_;
   std::set<const Node*> to_run_;
+  const Node* running_ = nullptr;
 };
 
 }  // namespace
+
+Tensor take_partial_sum(size_t input) {
+  TREADLE_CHECK(Pass::current != nullptr, "take_partial_sum: no backward pass is running");
+  return Pass::current->take_partial_sum(input);
+}
 
 void backward(std::span<const Tensor> roots, std::span<const Tensor> gradients, bool retain_graph) {
   Pass(roots, gradients).run(retain_graph);

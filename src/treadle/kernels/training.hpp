@@ -13,8 +13,11 @@ namespace treadle {
 #define TREADLE_ROW(Args) void run(const kernels::Args& args);
 namespace cpu {
 TREADLE_FOR_EACH_TRAINING_KERNEL(TREADLE_ROW)
+TREADLE_ROW(AddingGemmArgs)
 TREADLE_ROW(DocumentAttentionArgs)
 TREADLE_ROW(DocumentAttentionGradientArgs)
+
+int64_t workspace_bytes(const kernels::AddingGemmArgs& args);
 
 /// Floats that the workspace must hold, for the attention or for its gradient.
 int64_t workspace_size(const kernels::DocumentAttentionArgs& args);

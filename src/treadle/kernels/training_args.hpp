@@ -22,6 +22,10 @@ struct ActivationArgs {
   int64_t width;          // of the activation's result
   Activation activation;  // not the identity
   bool gated;
+  /// CUDA only, and may be null. For each kSummedRows rows of an ungated gradient, the sums of their columns.
+  float* sums = nullptr;
+
+  static constexpr int kSummedRows = 32;
 
   TREADLE_INLINE int64_t input_width() const { return gated ? 2 * width : width; }
 };
@@ -83,6 +87,12 @@ struct AddRowsArgs {
   int64_t width;
   const int32_t* indices;  // sorted, and all within the table
   const int64_t* order;
+};
+
+/// product.out = a b + bias + addend, for one matrix of f32 or bf16. CPU only.
+struct AddingGemmArgs {
+  GemmArgs product;
+  Buffer addend;  // like out, which it may be, and whose dtype it gives: f32, or that of the operands
 };
 
 /// Heads side by side, in rows that are `stride` elements apart.

@@ -3,6 +3,7 @@
 #include <cfloat>
 
 #include <treadle/autograd/autocast.hpp>
+#include <treadle/autograd/partial_sum.hpp>
 #include <treadle/kernels/cpu/kernels.hpp>
 #include <treadle/kernels/cuda_backend/rows.hpp>
 #include <treadle/ops/arguments.hpp>
@@ -54,6 +55,8 @@ Tensor normalize_rows_on_gpu(const char* op, const Tensor& x, const Shape& shape
     args.forward.x = buffer_of(saved);
     args.forward.weight = buffer_of(b.saved(1));
     args.forward.out = buffer_of(x_grad);
+    const Tensor bypass = dense_as(autograd::take_partial_sum(0), saved.dtype());  // of a residual connection
+    args.forward.residual = buffer_of(bypass);
     const Tensor workspace = scratch_on_gpu(cuda::workspace_bytes(args));
     args.workspace = static_cast<float*>(workspace.raw_data());
     cuda::run(args);

@@ -14,6 +14,7 @@
 #include <treadle/kernels/cpu/kernels.hpp>
 #include <treadle/kernels/cpu/panels-inl.hpp>
 #include <treadle/kernels/cpu/tiles.hpp>
+#include <treadle/kernels/training.hpp>
 
 HWY_BEFORE_NAMESPACE();
 namespace treadle::cpu::HWY_NAMESPACE {
@@ -35,7 +36,7 @@ struct Strips : SingleColumns<float, kStripWidth> {
 
 /// How the output is cut into blocks, and what each worker needs for one.
 struct Plan {
-  explicit Plan(const GemmArgs& args) {
+  Plan(const GemmArgs& args, kernels::Buffer addend) : addend(addend) {
     const int64_t depth = std::min(args.depth, kSliceDepth);
     const int64_t widest = std::min(kSliceFloats / depth / kStripWidth * kStripWidth, kSliceWidth);
     rows = round_up(ceil_div(args.rows, ceil_div(args.rows, 2048)), kTileRows);
@@ -59,11 +60,13 @@ struct Plan {
     slice_floats = width * depth;
     // Sums that are revisited do better close together than in the output, whose rows may share cache sets.
     const bool is_one_slice = args.depth <= kSliceDepth;
-    sums_in_place = is_one_slice && args.a.values.dtype == DType::f32 && args.columns % kPanelRows == 0;
+    sums_in_place = is_one_slice && args.a.values.dtype == DType::f32 && args.columns % kPanelRows == 0 &&
+                    addend.data == nullptr;
     sum_rows = sums_in_place || !is_one_slice ? rows : kTileRows;
     worker_floats = slice_floats + (sums_in_place ? 0 : sum_rows * width);
   }
 
+  kernels::Buffer addend;  // may be null
   int64_t rows;
   int64_t width;
   int64_t blocks;
@@ -184,6 +187,24 @@ struct InputTile {
   int64_t stride = kSliceDepth + kPanelRows;
 };
 
+void fetch_rows(kernels::Buffer array, int64_t at, int64_t stride, int64_t rows, int64_t width) {
+  const int64_t size = size_of(array.dtype);
+  for (int64_t r = 0; r < rows; ++r) {
+    for (int64_t i = 0; i < width * size; i += 64)
+      fetch_soon(static_cast<const char*>(array.data) + (at + r * stride) * size + i);
+  }
+}
+
+/// Writes `width` sums to the output from element `at` on, with the addend if there is one.
+template <class Out>
+void write_sums(const float* sums, const void* addend, void* out, int64_t at, int64_t width) {
+  Out* to = static_cast<Out*>(out) + at;
+  if (addend == nullptr) return convert(sums, to, width);
+  const Out* from = static_cast<const Out*>(addend) + at;
+  for (int64_t i = 0; i < width; i += kLanes)
+    store(hn::Add(load(sums + i), load(from + i, width - i)), to + i, width - i);
+}
+
 template <class T, class Format>
 void multiply_block(const GemmArgs& args, const Plan& plan, int64_t block, float* slice) {
   constexpr bool kInPairs = std::is_same_v<Format, NativePairs<Strips>>;
@@ -197,8 +218,10 @@ void multiply_block(const GemmArgs& args, const Plan& plan, int64_t block, float
   const T* a = static_cast<const T*>(args.a.values.data) + matrix * args.a.strides[0] + top * args.depth;
   const T* b =
       static_cast<const T*>(args.b.values.data) + matrix * args.b.strides[0] + left * args.b.strides[2];
-  T* out = static_cast<T*>(args.out) + (matrix * args.rows + top) * args.columns + left;
-  float* sums = plan.sums_in_place ? reinterpret_cast<float*>(out) : slice + plan.slice_floats;
+  const int64_t corner = (matrix * args.rows + top) * args.columns + left;
+  const bool widens = plan.addend.data != nullptr && plan.addend.dtype == DType::f32;
+  const auto write = widens ? write_sums<float> : write_sums<T>;
+  float* sums = plan.sums_in_place ? static_cast<float*>(args.out) + corner : slice + plan.slice_floats;
   const int64_t sum_stride = plan.sums_in_place ? args.columns : plan.width;
 
   HWY_ALIGN float bias[kSliceWidth];
@@ -216,6 +239,8 @@ void multiply_block(const GemmArgs& args, const Plan& plan, int64_t block, float
       const T* inputs = a + row * args.depth + done;
       const InputTile<T, kInPairs> tile(inputs, args.depth, count, depth);
       float* tile_sums = sums + (row < plan.sum_rows ? row : 0) * sum_stride;
+      if (plan.addend.data != nullptr && done + depth == args.depth)
+        fetch_rows(plan.addend, corner + row * args.columns, args.columns, count, width);
       for (int64_t i = 0, line = 0; i < width; i += kStripWidth) {
         // The next tile's inputs, a few lines at a time so that nothing waits for them.
         for (const int64_t end = std::min(lines, line + lines_per_strip); line < end; ++line) {
@@ -230,26 +255,27 @@ void multiply_block(const GemmArgs& args, const Plan& plan, int64_t block, float
       }
       if (plan.sums_in_place || done + depth < args.depth) continue;
       for (int64_t r = 0; r < count; ++r)
-        convert(tile_sums + r * sum_stride, out + (row + r) * args.columns, width);
+        write(tile_sums + r * sum_stride, plan.addend.data, args.out, corner + (row + r) * args.columns,
+              width);
     }
   }
 }
 
-void multiply_floats(const GemmArgs& args) {
+void multiply_floats(const GemmArgs& args, kernels::Buffer addend) {
   void (*multiply)(const GemmArgs&, const Plan&, int64_t, float*) = nullptr;
   visit_model_dtype(args.a.values.dtype, [&]<class T>(T) { multiply = multiply_block<T, Strips>; });
   if constexpr (kMayMultiplyBf16) {
     if (args.a.values.dtype == DType::bf16 && multiplies_bf16())
       multiply = multiply_block<BFloat16, NativePairs<Strips>>;
   }
-  const Plan plan(args);
+  const Plan plan(args, addend);
   share_out(plan.blocks, plan.workers, [&](int64_t block, int64_t worker) {
     multiply(args, plan, block, static_cast<float*>(args.workspace) + worker * plan.worker_floats);
   });
 }
 
-int64_t workspace_floats(const GemmArgs& args) {
-  const Plan plan(args);
+int64_t workspace_floats(const GemmArgs& args, kernels::Buffer addend) {
+  const Plan plan(args, addend);
   return plan.workers * plan.worker_floats;
 }
 
@@ -290,16 +316,23 @@ void multiply_plainly(const GemmArgs& args) {
 }  // namespace
 
 HWY_EXPORT(workspace_floats);
+int64_t workspace_bytes(const kernels::AddingGemmArgs& args) {
+  return HWY_DYNAMIC_DISPATCH(workspace_floats)(args.product, args.addend) * int64_t{sizeof(float)};
+}
+
 int64_t workspace_bytes(const GemmArgs& args) {
-  if (!is_model_dtype(args.a.values.dtype)) return 0;
-  return HWY_DYNAMIC_DISPATCH(workspace_floats)(args) * int64_t{sizeof(float)};
+  return is_model_dtype(args.a.values.dtype) ? workspace_bytes(kernels::AddingGemmArgs{args}) : 0;
 }
 
 HWY_EXPORT(multiply_floats);
+void run(const kernels::AddingGemmArgs& args) {
+  HWY_DYNAMIC_DISPATCH(multiply_floats)(args.product, args.addend);
+}
+
 void run(const GemmArgs& args) {
   if (args.a.values.dtype == DType::f64) return multiply_plainly<double>(args);
   if (args.a.values.dtype == DType::i64) return multiply_plainly<int64_t>(args);
-  HWY_DYNAMIC_DISPATCH(multiply_floats)(args);
+  run(kernels::AddingGemmArgs{args});
 }
 
 }  // namespace treadle::cpu

@@ -33,6 +33,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   constexpr int kCount = kPackSize<T>;
   const kernels::RowNormArgs& forward = args.forward;
   const bool sums_columns = args.weight_grad != nullptr || args.bias_grad != nullptr;
+  const bool has_addend = forward.residual.data != nullptr;
   const auto own_sums = [&](int which) {
     return args.workspace + (which * teams + grid.team()) * pitch_of(grid.width);
   };
@@ -55,6 +56,7 @@ __global__ void __launch_bounds__(kThreads, 1)
       if (!next.span(turn).is_full()) continue;
       prefetch_to_l2(next.in(forward.x) + next.span(turn).column);
       prefetch_to_l2(next.in(args.grad) + next.span(turn).column);
+      if (has_addend) prefetch_to_l2(next.in(forward.residual) + next.span(turn).column);
     }
     const auto weights_of = [&](auto span) { return span.of_columns().template read<T>(forward.weight, 1); };
     RowTotals totals = {own_moments(held, forward.centered)};
@@ -76,8 +78,11 @@ __global__ void __launch_bounds__(kThreads, 1)
     held.for_each_turn([&](int turn, auto span, auto x, auto g) {
       const auto weight = weights_of(span);
       const auto unit = [&](int i) { return statistics.standardize(x[i]); };
-      span.store(row.in(forward.out),
-                 [&](int i) { return (g[i] * weight[i] - level - slope * unit(i)) * statistics.scale; });
+      const Pack<T> addend = has_addend ? span.load(row.in(forward.residual)) : Pack<T>{};
+      span.store(row.in(forward.out), [&](int i) {
+        return (g[i] * weight[i] - level - slope * unit(i)) * statistics.scale +
+               static_cast<float>(addend.at(i));
+      });
 #pragma unroll
       for (int which = 0; which < 2; ++which) {
         const auto term = [&](int i) { return which == 0 ? g[i] * unit(i) : g[i]; };
@@ -160,6 +165,7 @@ inline int64_t norm_gradient_workspace(const kernels::RowNormArgs& args, const G
   return 2 * norm_gradients::pitch_of(args.width) * norm_gradients::plan_for(args, gpu).teams;
 }
 
+/// `forward.residual`, if given, is added to the gradient of x.
 inline void norm_gradient(const kernels::RowNormGradientArgs& args, const Queue& queue) {
   using namespace norm_gradients;
   const kernels::RowNormArgs& forward = args.forward;
@@ -168,15 +174,19 @@ inline void norm_gradient(const kernels::RowNormGradientArgs& args, const Queue&
   int teams = 0;
   if (has_elements("norm_gradient", forward.rows, forward.width)) {
     expect(!sums_columns || args.workspace != nullptr, "norm_gradient", "needs a workspace");
-    visit_shared_dtype("norm_gradient", {forward.x, args.grad, forward.out}, [&]<class T>(T) {
-      const Plan plan = plan_for(forward, queue.gpu);
-      const RowGrid grid = {plan, are_aligned(forward.x.data, args.grad.data, forward.out.data,
-                                              forward.weight.data, args.workspace)};
-      teams = plan.teams;
-      Geometry geometry = grid.geometry(teams);
-      geometry.shared_bytes += plan.sums_bytes;
-      launch(queue, kernel<T>, geometry, args, grid, teams);
-    });
+    visit_shared_dtype(
+        "norm_gradient",
+        {forward.x, args.grad, forward.out, forward.residual.data != nullptr ? forward.residual : forward.x},
+        [&]<class T>(T) {
+          const Plan plan = plan_for(forward, queue.gpu);
+          const RowGrid grid = {
+              plan, are_aligned(forward.x.data, args.grad.data, forward.out.data, forward.weight.data,
+                                forward.residual.data, args.workspace)};
+          teams = plan.teams;
+          Geometry geometry = grid.geometry(teams);
+          geometry.shared_bytes += plan.sums_bytes;
+          launch(queue, kernel<T>, geometry, args, grid, teams);
+        });
   }
   if (!sums_columns) return;
   const int columns = kThreads / static_cast<int>(std::bit_floor<unsigned>(std::clamp(teams / 8, 1, 64)));

@@ -46,18 +46,26 @@ Tensor affine(const Tensor& x, const TrainingWeight& weight, const Tensor& bias,
   return y;
 }
 
-Tensor activate(const Tensor& x, Activation activation, bool gated) {
+/// `bias`, if given, has been added to x outside the graph. It gets its gradient here, where the GPU's kernel
+/// can sum it on the way.
+Tensor activate(const Tensor& x, const Tensor& bias, Activation activation, bool gated) {
   const int64_t width = x.size(1) / (gated ? 2 : 1);
-  if (activation == Activation::identity)
-    return gated ? x.narrow(1, 0, width) * x.narrow(1, width, width) : x;
-  const auto run = [=](const Tensor& input, const Tensor& grad, int64_t out_width) {
-    Tensor out = Tensor::empty({input.size(0), out_width}, input.dtype(), input.device());
-    kernels::launch(input.device(), kernels::ActivationArgs{buffer_of(input), buffer_of(grad), buffer_of(out),
-                                                            input.size(0), width, activation, gated});
+  const auto run = [=](const Tensor& input, const Tensor& grad, const Tensor& sums) {
+    Tensor out =
+        Tensor::empty({input.size(0), grad.defined() ? input.size(1) : width}, input.dtype(), input.device());
+    kernels::launch(input.device(),
+                    kernels::ActivationArgs{buffer_of(input), buffer_of(grad), buffer_of(out), input.size(0),
+                                            width, activation, gated, data_or_null<float>(sums)});
     return out;
   };
-  return record("activation", run(x, {}, width), {x}, {x}, [run](const Backward& b) {
-    return Gradients{run(b.saved(0), b.grad().contiguous(), b.saved(0).size(1))};
+  return record("activation", run(x, {}, {}), {x, bias}, {x}, [=](const Backward& b) {
+    const Tensor input = b.saved(0);
+    Tensor sums;
+    if (b.needs(1) && !gated && input.device() == Device::cuda)
+      sums = Tensor::empty({ceil_div(input.size(0), kernels::ActivationArgs::kSummedRows), width}, DType::f32,
+                           Device::cuda);
+    const Tensor grad = run(input, b.grad().contiguous(), sums);
+    return Gradients{grad, b.needs(1) ? sum_of_rows(sums.defined() ? sums : grad) : Tensor()};
   });
 }
 
@@ -84,9 +92,16 @@ Tensor normalize(const Tensor& x, const Norm& norm) {
 
 Tensor linear(const Tensor& x, const TrainingWeight& weight, const Tensor& bias, const Fusions& fusions) {
   const Tensor input = fusions.norm != nullptr ? normalize(x, *fusions.norm) : x;
-  if (fusions.activation == Activation::identity && !fusions.gated)
+  Tensor y;
+  if (fusions.activation != Activation::identity) {
+    y = activate(affine(input, weight, bias.defined() ? bias.detach() : bias, {}), bias, fusions.activation,
+                 fusions.gated);
+  } else if (fusions.gated) {
+    const std::vector<Tensor> halves = affine(input, weight, bias, {}).chunk(2, 1);
+    y = halves[0] * halves[1];
+  } else {
     return affine(input, weight, bias, fusions.residual);
-  const Tensor y = activate(affine(input, weight, bias, {}), fusions.activation, fusions.gated);
+  }
   return fusions.residual.defined() ? y + fusions.residual : y;
 }
 
