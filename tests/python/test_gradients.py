@@ -152,6 +152,12 @@ def test_a_document_longer_than_the_gpus_strips(record, tmp_path, device):
     assert_matches(record([batch], device), *gradients_of(model, batch))
 
 
+def test_logits_that_take_several_chunks(record, tmp_path):
+    batch = pack(random_prompts(70001, [256, 256]))
+    model = make_model(tmp_path, "gpt2", {"vocab_size": 70001, "n_embd": 12, "n_layer": 1})
+    assert_matches(record([batch]), *gradients_of(model, batch))
+
+
 @pytest.mark.parametrize("compute", ["f32", "bf16"])
 @pytest.mark.parametrize("family", ["gpt2", "gemma3_text"])
 def test_the_bits_depend_on_neither_threads_nor_recomputing(record, tmp_path, device, family, compute):
@@ -171,7 +177,9 @@ def test_gradients_accumulate(record, tmp_path, device):
     assert_matches(record([first, second], device, accumulate=2), loss, both)
 
 
-@pytest.mark.parametrize(("family", "compute"), [("gpt2", "f32"), ("qwen3", "bf16")])
+@pytest.mark.parametrize(
+    ("family", "compute"), [("gpt2", "f32"), pytest.param("qwen3", "bf16", marks=pytest.mark.full)]
+)
 def test_a_hundred_steps_track_pytorch(record, tmp_path, device, family, compute):
     model = make_model(tmp_path, family)
     text = list(__doc__.encode() + pack.__doc__.encode()) * 9
