@@ -52,9 +52,7 @@ class Op:
     dtypes: tuple[str, ...] = DTYPES
     exact: bool = False  # it only moves or selects elements, so its results may not differ at all
     sums: bool = False  # its rounding error grows with the length of a dimension
-    rounds_terms: bool = (
-        False  # on a GPU, it rounds factors of its sums to a 16-bit dtype, as PyTorch does there
-    )
+    attention: dict | None = None  # its keywords, if a GPU rounds its weights to a 16-bit dtype
     in_place: bool = False  # it writes to its first argument
 
     @property
@@ -500,7 +498,7 @@ def attention():
     masks = [mask(5, 17, values=hiding_a_row), mask(2, 1, 1, 17), constant(4, 5, 17), of(5, 17)]
     name = "scaled_dot_product_attention"
     for keywords in ({}, {"is_causal": True}, {"scale": 0.25}):
-        yield Op(*functional(name, **keywords), cases, FLOATS, sums=True, rounds_terms=True)
+        yield Op(*functional(name, **keywords), cases, FLOATS, sums=True, attention=keywords)
     yield Op(
         "F.attention(mask)",
         functional(name)[1],
@@ -513,7 +511,7 @@ def attention():
         strided(*heads(17, 17, 8, 2)),
         FLOATS,
         sums=True,
-        rounds_terms=True,
+        attention={"is_causal": True},
     )
 
 

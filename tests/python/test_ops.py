@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from bad_calls import BAD_CALLS, BAD_INDICES
+from harness import Expected
 from op_inputs import (
     DTYPES,
     FLOATS,
@@ -21,9 +22,8 @@ from op_inputs import (
     not_finite,
     positive,
 )
-from op_table import (
-    OPS,
-)
+from op_table import OPS
+from suites.attention import Definition
 
 import treadle
 
@@ -98,6 +98,10 @@ class Side:
     def tensors(self, inputs, dtype="float32"):
         return [laid_out(self.memory(spec, dtype, seed), spec) for seed, spec in enumerate(inputs)]
 
+    def output_gradient(self, index, shape):
+        """Values that every dtype holds exactly, so that all sides start from the same ones."""
+        return self.memory(Input(tuple(shape), dtype="bfloat16"), None, seed=100 + index)
+
 
 PYTORCH, TRUTH = Side(torch), Side(torch, widened=True)
 
@@ -142,9 +146,7 @@ def evaluate(side, op, inputs, dtype, backward):
 
     recorded = [(i, output) for i, output in enumerate(outputs) if getattr(output, "requires_grad", False)]
     for i, output in recorded:
-        # Weights that every dtype holds exactly, so that all sides start from the same ones.
-        weights = side.memory(Input(tuple(output.shape), dtype="bfloat16"), dtype, seed=100 + i)
-        output.backward(weights.to(output.dtype), retain_graph=True)
+        output.backward(side.output_gradient(i, output.shape).to(output.dtype), retain_graph=True)
     for i, leaf in enumerate(leaves):
         if leaf.requires_grad and recorded:
             gradient = side.library.zeros_like(leaf) if leaf.grad is None else leaf.grad
@@ -193,7 +195,19 @@ def summed_terms(op, inputs, name, result):
     return max(folded, longest, 1)
 
 
-def differences(actual, expected, terms_of, truth, rounds_terms=False):
+def beyond_attention_bounds(inputs, dtype, actual, name, is_causal=False, scale=0):
+    """Which elements of a result are further from the truth than rounding the weights can explain."""
+    grad = TRUTH.output_gradient(0, actual["output 0"].values.shape)
+    q, k, v, grad = (x[(None,) * (4 - x.dim())] for x in (*TRUTH.tensors(inputs, dtype), grad))
+    visible = torch.ones(q.shape[2], k.shape[2], dtype=torch.bool)
+    exact = Definition(q, k, v, visible.tril() if is_causal else visible, getattr(torch, dtype), scale)
+    gradients = {f"gradient {i}": expected for i, expected in enumerate(exact.gradients(grad, ...))}
+    expected = {"output 0": Expected(exact.out, exact.out_slack), **gradients}[name]
+    got = torch.from_numpy(actual[name].values).to(exact.dtype)
+    return (expected.excess(got.reshape(expected.value.shape)) > 1).reshape(got.shape).numpy()
+
+
+def differences(actual, expected, terms_of, truth, beyond_bounds=None):
     """An element is right if it is near PyTorch's, or near the truth, from which PyTorch's own sums drift."""
     if actual.keys() != expected.keys():
         yield f"gives {list(actual)}, not {list(expected)}"
@@ -208,10 +222,8 @@ def differences(actual, expected, terms_of, truth, rounds_terms=False):
         if wrong.any() and terms and wanted.dtype in FLOATS:
             reference = rounded(truth()[name].values, wanted.dtype)
             wrong &= mismatches(got.values, reference, wanted.dtype, terms)
-            if rounds_terms and wanted.dtype in ("bfloat16", "float16"):
-                # Terms that cancel leave their own rounding. test_gpu_products.py has a tighter bound.
-                largest = np.abs(np.nan_to_num(reference, posinf=0, neginf=0)).max()
-                wrong &= ~(np.abs(got.values - reference) <= EPSILON[wanted.dtype] * largest)
+            if beyond_bounds:
+                wrong &= beyond_bounds(name)
         if wrong.any():
             yield f"{name}: {worst_element(got.values, reference, wrong)}"
 
@@ -267,7 +279,12 @@ def test_op_agrees_with_pytorch(op, device):
         else:
             truth = functools.cache(functools.partial(evaluate, TRUTH, op, inputs, dtype, backward))
             terms_of = functools.partial(summed_terms, op, inputs)
-            problems = differences(actual, expected, terms_of, truth, op.rounds_terms and device == "cuda")
+            beyond_bounds = None
+            if op.attention is not None and device == "cuda" and dtype in ("bfloat16", "float16"):
+                beyond_bounds = functools.partial(
+                    beyond_attention_bounds, inputs, dtype, actual, **op.attention
+                )
+            problems = differences(actual, expected, terms_of, truth, beyond_bounds)
         failures += [f"{dtype} ({', '.join(map(describe, inputs))}): {problem}" for problem in problems]
     report(failures, tried)
 

@@ -22,9 +22,10 @@ class Definition:
     v: torch.Tensor
     visible: torch.Tensor
     dtype: torch.dtype
+    scale: float = 0  # for the usual one
 
     def __post_init__(self) -> None:
-        self.group, self.scale = self.q.shape[1] // self.k.shape[1], self.q.shape[-1] ** -0.5
+        self.group, self.scale = self.q.shape[1] // self.k.shape[1], self.scale or self.q.shape[-1] ** -0.5
         self.k, self.v = (x.repeat_interleave(self.group, 1) for x in (self.k, self.v))
         scores = (self.scale * self.q @ self.k.mT).masked_fill_(~self.visible, -torch.inf)
         self.log_sums = scores.logsumexp(-1)
