@@ -20,6 +20,11 @@ EXPRESSIONS = [
     *(f"x.view(-1)[: 9 * {n}].view(9, {n}).sort(stable=True).indices" for n in (1024, 1025, 4096, 4097)),
     *("x.view(16, -1).softmax(1)", "x.to(T.int64)", "x.double() + x[0]", "x.long()[labels]"),
     *(
+        "x.t().index_select(0, labels * 100)",
+        "x.t()[labels - 4]",
+        "x.view(8, 129, -1).mT.index_select(1, labels)",
+    ),
+    *(
         f"{a} @ {b}"
         for a in ("whole.repeat(2, 1)", "whole.repeat(2, 1).t().contiguous().t()[3:]")
         for b in ("whole.t()", "whole.t().contiguous()")
@@ -59,3 +64,13 @@ def test_a_row_that_is_not_finite_leaves_the_others_variances_alone():
     x[1] *= 1e19
     spoiled = x.var(1)
     assert spoiled[0].isnan() and spoiled[1].isfinite() and treadle.equal(spoiled[2:], clean[2:])
+
+
+@pytest.mark.parametrize("dims", [(0,), (1,), (2,), (0, 2), (0, 1, 2)])
+def test_only_the_variances_that_overflow_are_redone_in_doubles(dims):
+    values = np.random.default_rng(0).standard_normal((6, 5, 4), np.float32).transpose(2, 0, 1)
+    values[3, 4, 2], values[1, 0, 3] = 3e37, -1e25
+    if len(dims) < 3:
+        values[2, 2, 1] = np.nan
+    expected = values.astype(np.float64).std(dims, ddof=1)
+    np.testing.assert_allclose(treadle.from_numpy(values).std(dims).numpy(), expected, rtol=1e-5)

@@ -20,6 +20,13 @@ Tensor pinned(const Tensor& x, const Shape& shape, int dim) {
   return x.alias(shape, strides);
 }
 
+/// Whole rows of a transposed table cost a cache line for each element, which soon comes to more than a copy.
+bool is_worth_transposing(const Tensor& x, const Tensor& index, int dim) {
+  const int last = x.dim() - 1;
+  return dim < last && index.strides()[last] == 0 && x.strides()[dim] == 1 && x.strides()[last] >= 16 &&
+         x.numel() >= 1 << 16 && x.numel() <= 4 * index.numel();
+}
+
 void put_elements(const Tensor& x, Tensor index, const Tensor& source, IndexUse use, bool adds) {
   if (index.numel() == 0) return;
   TREADLE_CHECK(!repeats_elements(x),
@@ -79,9 +86,10 @@ Tensor spread_index(const Tensor& index, const Tensor& x, int dim) {
 Tensor take(const Tensor& x, const Tensor& index, IndexUse use) {
   const Tensor out = Tensor::empty(index.shape(), x.dtype(), x.device());
   if (out.numel() > 0) {
-    const Tensor source = pinned(x, index.shape(), use.dim);
+    const Tensor table = is_worth_transposing(x, index, use.dim) ? dense_as(x, x.dtype()) : x;
+    const Tensor source = pinned(table, index.shape(), use.dim);
     const Operand inputs[] = {source, index};
-    kernels::launch(x.device(), kernels::TakeArgs{make_loop(out, inputs), rule_for(x, use)});
+    kernels::launch(x.device(), kernels::TakeArgs{make_loop(out, inputs), rule_for(table, use)});
   }
   return record(use.op, out, {x}, {index}, [use](const Backward& b) {
     const Tensor grad =

@@ -88,6 +88,17 @@ Tensor with_reduced_dims_last(const Tensor& x, const Shape& shape, DimMask dims)
   return copy;
 }
 
+/// The elements that one result of a reduction comes from.
+Tensor reduced_into(const Tensor& x, const Shape& results, int64_t result) {
+  Shape shape = x.shape();
+  int64_t skipped = 0;
+  for (int dim = x.dim() - 1; dim >= 0; result /= results[dim--]) {
+    skipped += result % results[dim] * x.strides()[dim];
+    shape[dim] /= results[dim];
+  }
+  return x.alias(shape, x.strides(), skipped);
+}
+
 /// For dense floats on the CPU.
 bool is_finite(const Tensor& x) {
   const float* values = x.data<float>();
@@ -178,14 +189,16 @@ Spread spread_of(const Tensor& x, DimMask dims, double divisor, bool takes_root)
   map_elements(MapOp::add, options.other, dtype, {options.other, first});
   const Tensor spread = reduce_elements(ReduceOp::sum_squared_gaps, x, dims, dtype, options);
   if (dtype == DType::f64 || divisor == 0 || is_finite(spread)) return {options.other, spread};
-  // Squares overflow from 1e19, long before their mean or its root does.
-  const auto [center, wide] = spread_of(copy_of(x, DType::f64, x.device()), dims, divisor, takes_root);
+  // Squares overflow from 1e19, long before their mean or its root does. Only a row of finite elements, which
+  // differ from themselves by zero, can gain from doubles.
+  const Tensor self_gaps = reduce_elements(ReduceOp::sum_gaps, x, dims, dtype, {x});
   const Tensor centers = dense_as(options.other, dtype), spreads = dense_as(spread, dtype);
-  const Tensor wide_centers = dense_as(center, dtype), wide_spreads = dense_as(wide, dtype);
   for (int64_t i = 0; i < spreads.numel(); ++i) {
-    if (std::isfinite(spreads.data<float>()[i])) continue;  // its bits must not depend on other rows
-    centers.data<float>()[i] = wide_centers.data<float>()[i];
-    spreads.data<float>()[i] = wide_spreads.data<float>()[i];
+    if (std::isfinite(spreads.data<float>()[i]) || self_gaps.data<float>()[i] != 0) continue;
+    const Tensor row = copy_of(reduced_into(x, first.shape(), i), DType::f64, x.device());
+    const auto [center, wide] = spread_of(row, dims, divisor, takes_root);
+    centers.data<float>()[i] = static_cast<float>(*center.data<double>());
+    spreads.data<float>()[i] = static_cast<float>(*wide.data<double>());
   }
   return {centers, spreads};
 }
