@@ -19,15 +19,10 @@ Bpe::Bpe(const BpeSpec& spec) : spec_(spec), merger_(spec.merges) {
   if (!spec.byte_level && !spec.ignore_merges) find_joins();
 }
 
-void Bpe::encode(std::string_view piece, std::vector<Token>& tokens) const {
-  if (spec_.ignore_merges) {
-    const auto whole =
-        spec_.byte_level ? spec_.vocabulary.find(spell_bytes(piece)) : spec_.vocabulary.find(piece);
-    if (whole) return tokens.push_back(*whole);
-  }
-  const size_t start = tokens.size();
-  append_symbols(piece, tokens);
-  tokens.resize(start + merger_.merge(std::span(tokens).subspan(start)));
+void Bpe::encode(Pieces pieces, std::span<std::span<Token>> words) const {
+  for (size_t i = 0; i < pieces.size(); ++i)
+    words[i] = {words[i].data(), write_symbols(pieces[i], words[i].data())};
+  merger_.merge(words);
 }
 
 inline std::optional<Token> Bpe::find_symbol(std::string_view symbol) const {
@@ -35,22 +30,28 @@ inline std::optional<Token> Bpe::find_symbol(std::string_view symbol) const {
                             : spec_.vocabulary.find(symbol);
 }
 
-void Bpe::append_symbols(std::string_view piece, std::vector<Token>& tokens) const {
+Token* Bpe::write_symbols(std::string_view piece, Token* out) const {
+  if (spec_.ignore_merges) {
+    const auto whole =
+        spec_.byte_level ? spec_.vocabulary.find(spell_bytes(piece)) : spec_.vocabulary.find(piece);
+    if (whole) return std::fill_n(out, 1, *whole);
+  }
   bool after_unknown = false;
   while (!piece.empty()) {
     const std::string_view symbol = piece.substr(0, spec_.byte_level ? 1 : character_at(piece, 0).size);
     piece.remove_prefix(symbol.size());
     const std::optional<Token> token = find_symbol(symbol);
-    if (token) tokens.push_back(*token);
-    const bool unknown = !token && !append_fallback(symbol, tokens);
-    if (unknown && spec_.unknown && !(after_unknown && spec_.fuse_unknown)) tokens.push_back(*spec_.unknown);
+    if (token) *out++ = *token;
+    const bool unknown = !token && !write_fallback(symbol, out);
+    if (unknown && spec_.unknown && !(after_unknown && spec_.fuse_unknown)) *out++ = *spec_.unknown;
     after_unknown = unknown;
   }
+  return out;
 }
 
-bool Bpe::append_fallback(std::string_view symbol, std::vector<Token>& tokens) const {
+bool Bpe::write_fallback(std::string_view symbol, Token*& out) const {
   if (!std::ranges::all_of(symbol, [&](uint8_t byte) { return fallbacks_[byte].has_value(); })) return false;
-  for (const uint8_t byte : symbol) tokens.push_back(*fallbacks_[byte]);
+  for (const uint8_t byte : symbol) *out++ = *fallbacks_[byte];
   return true;
 }
 

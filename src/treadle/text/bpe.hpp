@@ -17,8 +17,9 @@ class Bpe {
   /// `spec` must outlive this.
   explicit Bpe(const BpeSpec& spec);
 
-  /// Appends the tokens of a piece of well-formed text.
-  void encode(std::string_view piece, std::vector<Token>& tokens) const;
+  /// Finds the tokens of up to Merger::kMostWords pieces of well-formed text. Each word comes with room for a
+  /// token for each byte of its piece, and is shortened to its tokens.
+  void encode(Pieces pieces, std::span<std::span<Token>> words) const;
 
   /// Cuts a piece wherever no merge can reach across, which changes none of its tokens. SentencePiece has no
   /// split rule, and without this its whole text would be one word that no cache could hold.
@@ -27,8 +28,8 @@ class Bpe {
 
  private:
   std::optional<Token> find_symbol(std::string_view symbol) const;
-  void append_symbols(std::string_view piece, std::vector<Token>& tokens) const;
-  bool append_fallback(std::string_view symbol, std::vector<Token>& tokens) const;
+  Token* write_symbols(std::string_view piece, Token* out) const;
+  bool write_fallback(std::string_view symbol, Token*& out) const;
   void find_joins();
 
   const BpeSpec& spec_;

@@ -90,10 +90,11 @@ void Encoder::encode_normalized(std::string_view text, bool starts_input, Job& j
                            (spec_.leading_space == LeadingSpace::First && starts_input);
   if (wants_space && !text.starts_with(space)) text = rewritten = std::string(space).append(text);
   split_and_merge({&text, 1}, splitters_, job);
+  job.cache->flush(job.tokens);
 }
 
 void Encoder::split_and_merge(Pieces pieces, std::span<const Splitter> splitters, Job& job) const {
-  const auto merge = [&](Pieces words) { job.cache->encode(words, bpe_, job.tokens); };
+  const auto merge = [&](Pieces words) { job.cache->encode(words, job.tokens); };
   if (!splitters.empty()) {
     const PieceSink split_further = [&](Pieces parts) { split_and_merge(parts, splitters.subspan(1), job); };
     for (const std::string_view piece : pieces) splitters.front().split(piece, split_further);
@@ -110,7 +111,7 @@ std::unique_ptr<WordCache> Encoder::borrow_cache() const {
     idle_caches_.pop_back();
     return cache;
   }
-  return std::make_unique<WordCache>();
+  return std::make_unique<WordCache>(bpe_);
 }
 
 }  // namespace treadle::text

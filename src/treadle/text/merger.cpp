@@ -2,16 +2,15 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <functional>
 #include <queue>
+#include <utility>
 
 #include <treadle/core/check.hpp>
 
 namespace treadle::text {
 namespace {
-
-// Up to here, looking through every pair after each merge costs less than keeping a heap.
-constexpr size_t kLongestScanned = 48;
 
 uint64_t pack(Token left, Token right) { return static_cast<uint64_t>(left) << kTokenBits | right; }
 
@@ -20,6 +19,7 @@ uint64_t pack(Token left, Token right) { return static_cast<uint64_t>(left) << k
 Merger::Merger(std::span<const Merge> merges)
     : buckets_(std::bit_ceil(2 * merges.size() / kBucketSlots + 2)),
       hash_shift_(64 - std::countr_zero(buckets_.size())),
+      first_ranks_(size_t{kFirstTokens} * kFirstTokens, kNoRank),
       merged_by_rank_(merges.size() + 1) {
   if (std::ranges::any_of(merges, &Merge::ties_with_previous))
     merged_by_slot_.resize(buckets_.size() * kBucketSlots);
@@ -29,6 +29,8 @@ Merger::Merger(std::span<const Merge> merges)
     const uint64_t pair = pack(merge.left, merge.right);
     const size_t slot = slot_of(pair);
     buckets_[slot / kBucketSlots].slots[slot % kBucketSlots] = pair << kRankBits | rank;
+    if ((merge.left | merge.right) < kFirstTokens)
+      first_ranks_[merge.left * kFirstTokens + merge.right] = rank;
     merged_by_rank_[rank] = rank == position || merged_by_rank_[rank] == merge.merged ? merge.merged : kTied;
     if (!merged_by_slot_.empty()) merged_by_slot_[slot] = merge.merged;
   }
@@ -62,58 +64,119 @@ inline Token Merger::merged_from(Token left, Token right, Rank rank) const {
   return merged != kTied ? merged : merged_by_slot_[slot_of(pack(left, right))];
 }
 
-size_t Merger::merge(std::span<Token> tokens) const {
-  if (tokens.size() < 2) return tokens.size();
-  return tokens.size() <= kLongestScanned ? merge_by_scanning(tokens) : merge_with_heap(tokens);
-}
+/// A word so short that looking through every pair after each merge costs less than keeping a heap. A merge
+/// has three stages, each of which fetches what the next will read.
+///
+/// Tokens stay where they are, from position 1 on; a bit for each says whether it is still there. Beyond each
+/// end is a token that never merges, so that the ends need no branch.
+class Merger::ShortWord {
+ public:
+  static constexpr size_t kLongest = 62;
 
-size_t Merger::merge_by_scanning(std::span<Token> tokens) const {
-  // Each pair is its rank above its position, so that one branch-free minimum finds the leftmost best.
-  // Tokens stay where they are; a bit for each says whether it is still there.
-  // Beyond each end is a token that never merges, so that the ends need no branch.
-  static_assert(kLongestScanned + 2 < 64);
-  constexpr int kPositionBits = 6;
-  constexpr uint64_t kNoPair = uint64_t{kNoRank} << kPositionBits;
-  constexpr int kRun = 8;
-  const int count = static_cast<int>(tokens.size());
-  Token padded[kLongestScanned + 2];
-  uint64_t pairs[kLongestScanned + kRun];
-  const auto rate = [&](int left, int right) {
-    const Rank if_outside = kNoRank & -static_cast<Rank>((left == 0) | (right > count));
-    const Rank rank = rank_of(padded[left], padded[right]) | if_outside;
-    pairs[left] = rank << kPositionBits | left;
-    __builtin_prefetch(&merged_by_rank_[std::min<size_t>(rank, merged_by_rank_.size() - 1)]);
-  };
-  padded[0] = padded[count + 1] = 0;
-  padded[1] = tokens[0];
-  for (int i = 1; i < count; ++i) {
-    padded[i + 1] = tokens[i];
-    rate(i, i + 1);
-  }
-  std::fill_n(pairs + count, kRun, kNoPair);
-
-  uint64_t present = (uint64_t{4} << count) - 1;
-  while (true) {
-    uint64_t best = kNoPair;
-    for (const uint64_t* run = pairs + 1; run < pairs + count; run += kRun) {
-      const auto two = [run](int i) { return std::min(run[i], run[i + 1]); };
-      best = std::min(best, std::min(std::min(two(0), two(2)), std::min(two(4), two(6))));
+  void start(const Merger& merger, std::span<Token>& word) {
+    word_ = &word;
+    count_ = static_cast<int>(word.size());
+    present_ = (uint64_t{4} << count_) - 1;
+    tokens_[0] = tokens_[count_ + 1] = 0;
+    tokens_[1] = word[0];
+    for (int i = 1; i < count_; ++i) {
+      tokens_[i + 1] = word[i];
+      const Token left = word[i - 1], right = word[i];
+      set_pair(i, (left | right) < kFirstTokens ? merger.first_ranks_[left * kFirstTokens + right]
+                                                : merger.rank_of(left, right));
     }
-    if (best == kNoPair) break;
-
-    const int left = static_cast<int>(best % (1 << kPositionBits));
-    const int right = left + 1 + std::countr_zero(present >> (left + 1));
-    padded[left] = merged_from(padded[left], padded[right], best >> kPositionBits);
-    present ^= uint64_t{1} << right;
-    pairs[right] = kNoPair;
-    rate(63 - std::countl_zero(present & ((uint64_t{1} << left) - 1)), left);
-    rate(left, right + std::countr_zero(present >> right));
+    std::fill_n(pairs_ + count_, kRun, kNoPair);
   }
 
-  size_t kept = 0;
-  for (present = present >> 1 ^ uint64_t{1} << count; present != 0; present &= present - 1)
-    tokens[kept++] = padded[1 + std::countr_zero(present)];
-  return kept;
+  /// False if no pair is left.
+  bool choose(const Merger& merger) {
+    // Positive floats are in the order of their bits, and every vector unit finds their minimum.
+    using Four = float __attribute__((vector_size(16)));
+    const auto least = [](auto a, auto b) { return a < b ? a : b; };
+    Four best = Four{} + std::bit_cast<float>(kNoPair);
+    for (const uint32_t* run = pairs_ + 1; run < pairs_ + count_; run += kRun) {
+      const auto four = [run](int first) {
+        Four pairs;
+        std::memcpy(&pairs, run + first, sizeof pairs);
+        return pairs;
+      };
+      best = least(best, least(least(four(0), four(4)), least(four(8), four(12))));
+    }
+    const auto pair = std::bit_cast<uint32_t>(least(least(best[0], best[1]), least(best[2], best[3])));
+    rank_ = pair >> kPositionBits & kNoRank;
+    chosen_ = static_cast<int>(pair % (1 << kPositionBits));
+    __builtin_prefetch(&merger.merged_by_rank_[std::min<size_t>(rank_, merger.merged_by_rank_.size() - 1)]);
+    return rank_ != kNoRank;
+  }
+
+  void join(const Merger& merger) {
+    const int right = chosen_ + 1 + std::countr_zero(present_ >> (chosen_ + 1));
+    const Token merged = tokens_[chosen_] = merger.merged_from(tokens_[chosen_], tokens_[right], rank_);
+    present_ ^= uint64_t{1} << right;
+    pairs_[right] = kNoPair;
+    before_ = 63 - std::countl_zero(present_ & ((uint64_t{1} << chosen_) - 1));
+    after_ = right + std::countr_zero(present_ >> right);
+    __builtin_prefetch(&merger.buckets_[merger.bucket_of(pack(tokens_[before_], merged))]);
+    __builtin_prefetch(&merger.buckets_[merger.bucket_of(pack(merged, tokens_[after_]))]);
+  }
+
+  void rate_new_pairs(const Merger& merger) {
+    rate(merger, before_, chosen_);
+    rate(merger, chosen_, after_);
+  }
+
+  void finish() const {
+    size_t kept = 0;
+    for (uint64_t left = present_ >> 1 ^ uint64_t{1} << count_; left != 0; left &= left - 1)
+      (*word_)[kept++] = tokens_[1 + std::countr_zero(left)];
+    *word_ = word_->first(kept);
+  }
+
+ private:
+  // A pair is its rank above its position, so that one minimum finds the leftmost best.
+  static constexpr int kPositionBits = 6;
+  static constexpr uint32_t kNormal = 1 << 30;  // as a float
+  static constexpr uint32_t kNoPair = kNormal | kNoRank << kPositionBits;
+  static constexpr int kRun = 16;
+
+  void rate(const Merger& merger, int left, int right) {
+    const Rank if_outside = kNoRank & -static_cast<Rank>(right > count_);
+    set_pair(left, merger.rank_of(tokens_[left], tokens_[right]) | if_outside);
+  }
+
+  void set_pair(int left, Rank rank) { pairs_[left] = kNormal | rank << kPositionBits | left; }
+
+  std::span<Token>* word_;
+  uint64_t present_;
+  int count_;
+  Rank rank_;
+  int before_, chosen_, after_;
+  Token tokens_[kLongest + 2];
+  uint32_t pairs_[kLongest + kRun];
+};
+
+// One word's merges are a chain of cache misses, so the words go through each stage together.
+void Merger::merge(std::span<std::span<Token>> words) const {
+  ShortWord started[kMostWords];
+  ShortWord* merging[kMostWords];
+  size_t count = 0;
+  for (std::span<Token>& word : words) {
+    if (word.size() > ShortWord::kLongest) {
+      word = word.first(merge_with_heap(word));
+    } else if (word.size() > 1) {
+      merging[count] = &started[count];
+      started[count++].start(*this, word);
+    }
+  }
+  for (size_t left = count; left > 0;) {
+    for (ShortWord* word : std::span(merging, std::exchange(left, 0))) {
+      merging[left] = word;
+      left += word->choose(*this) ? 1 : 0;
+    }
+    for (ShortWord* word : std::span(merging, left)) word->join(*this);
+    for (ShortWord* word : std::span(merging, left)) word->rate_new_pairs(*this);
+  }
+  for (const ShortWord& word : std::span(started, count)) word.finish();
 }
 
 size_t Merger::merge_with_heap(std::span<Token> tokens) const {

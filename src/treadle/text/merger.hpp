@@ -21,9 +21,10 @@ class Merger {
   /// counts.
   explicit Merger(std::span<const Merge> merges);
 
-  /// Merges the pair of lowest rank, the leftmost on a tie, until no pair has one. Works in place, and
-  /// returns how many tokens are left.
-  size_t merge(std::span<Token> tokens) const;
+  /// In each word, merges the pair of lowest rank, the leftmost on a tie, until no pair has one. Works in
+  /// place, and shortens the words to what is left. Several words take much less time together than in turn.
+  static constexpr size_t kMostWords = 32;
+  void merge(std::span<std::span<Token>> words) const;
 
  private:
   using Rank = uint32_t;
@@ -32,6 +33,7 @@ class Merger {
 
   static constexpr size_t kBucketSlots = 4;
   static constexpr Token kTied = -1;
+  static constexpr Token kFirstTokens = 256;  // which in most vocabularies are the bytes that words start as
 
   /// Fills from the front, and then spills into the next.
   struct alignas(32) Bucket {
@@ -39,15 +41,17 @@ class Merger {
                                                 kFreeSlot};  // left, right and rank
   };
 
+  class ShortWord;
+
   size_t bucket_of(uint64_t pair) const;
   size_t slot_of(uint64_t pair) const;
   Rank rank_of(Token left, Token right) const;
   Token merged_from(Token left, Token right, Rank rank) const;
-  size_t merge_by_scanning(std::span<Token> tokens) const;
   size_t merge_with_heap(std::span<Token> tokens) const;
 
   Table<Bucket> buckets_;  // at most half full
   int hash_shift_;
+  std::vector<Rank> first_ranks_;      // of each pair of the first tokens, without hashing
   std::vector<Token> merged_by_rank_;  // or kTied, where one rank has several results
   std::vector<Token> merged_by_slot_;  // only if any has
 };

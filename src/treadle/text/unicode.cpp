@@ -71,6 +71,7 @@ void append_nfc(std::string& out, std::string_view text, std::vector<int32_t>& c
 
 CharacterClass classify(char32_t code) {
   using enum CharacterClass;
+  if (code >= 0x4E00 && code <= 0x9FFF) return Letter;  // the common ideographs, without a search
   switch (category_of(code)) {
     case UTF8PROC_CATEGORY_LU:
     case UTF8PROC_CATEGORY_LL:

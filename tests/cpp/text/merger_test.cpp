@@ -25,6 +25,14 @@ std::vector<Token> merge_slowly(std::vector<Token> tokens, const std::vector<Mer
   return tokens;
 }
 
+std::vector<std::vector<Token>> merge_together(std::vector<std::vector<Token>> words,
+                                               const std::vector<Merge>& merges) {
+  std::vector<std::span<Token>> spans(words.begin(), words.end());
+  Merger(merges).merge(spans);
+  for (size_t i = 0; i < words.size(); ++i) words[i].resize(spans[i].size());
+  return words;
+}
+
 TEST(Merger, FollowsTheDefinitionOnShortAndLongPieces) {
   constexpr int kSymbols = 3;
   std::mt19937 random(1);
@@ -41,20 +49,20 @@ TEST(Merger, FollowsTheDefinitionOnShortAndLongPieces) {
     }
     std::ranges::shuffle(merges, random);  // converted vocabularies do rank a merge before those of its parts
 
-    std::vector<Token> tokens(round % 130);
-    for (Token& token : tokens) token = below(kSymbols);
-    const std::vector<Token> expected = merge_slowly(tokens, merges);
-    tokens.resize(Merger(merges).merge(tokens));
-    ASSERT_EQ(tokens, expected) << "round " << round;
+    std::vector<std::vector<Token>> words(round % 100 == 0 ? Merger::kMostWords : 3), expected;
+    for (std::vector<Token>& word : words) {
+      word.resize(below(1 + round % 130));
+      for (Token& token : word) token = below(kSymbols);
+      expected.push_back(merge_slowly(word, merges));
+    }
+    ASSERT_EQ(merge_together(words, merges), expected) << "round " << round;
   }
 }
 
 TEST(Merger, HandlesTheHighestIds) {
   constexpr Token kLast = kMaxTokens - 1;
-  std::vector<Token> tokens{kLast, kLast, kLast};
-  EXPECT_EQ(Merger({}).merge(tokens), 3);
-  tokens.resize(Merger(std::vector<Merge>{{kLast, kLast, 7}}).merge(tokens));
-  EXPECT_EQ(tokens, (std::vector<Token>{7, kLast}));
+  EXPECT_EQ(merge_together({{kLast, kLast, kLast}}, {})[0].size(), 3);
+  EXPECT_EQ(merge_together({{kLast, kLast, kLast}}, {{kLast, kLast, 7}})[0], (std::vector<Token>{7, kLast}));
 }
 
 }  // namespace

@@ -79,6 +79,24 @@ TEST(Detokenizer, CompletesACharacterThatThePromptBegan) {
   EXPECT_EQ(Detokenizer(load_json(kByteLevelJson), Tokens{0, 5}).push(6), "é");
 }
 
+TEST(Tokenizer, RemembersWordsOfAnyLength) {
+  const Tokenizer tokenizer = load_json(edited(kByteLevelJson, R"([["a", "b"], ["Ġ", "ab"]])", "[]"));
+  std::mt19937 random(0);
+  std::vector<std::string> words(600, " ");
+  for (size_t i = 0; i < words.size(); ++i) {
+    while (words[i].size() < 2 + i / 2) words[i] += "ab"[random() % 8 / 7];  // so many differ in one letter
+  }
+  for (int round = 0; round < 30; ++round) {
+    std::string text;
+    for (int i = 0; i < 400; ++i) text += words[random() % words.size()];
+    // New words fill the room for long ones, which is then emptied.
+    for (int i = 0; i < 40'000; ++i) text += i % 200 == 0 ? ' ' : "ab"[random() % 2];
+    Tokens expected;
+    for (const char letter : text) expected.push_back(letter == ' ' ? 2 : letter - 'a');
+    ASSERT_EQ(tokenizer.encode(text), expected);
+  }
+}
+
 TEST(Tokenizer, EncodesFromManyThreadsAndOutgrowsItsCache) {
   const Tokenizer tokenizer = load_json(edited(kByteLevelJson, R"([["a", "b"], ["Ġ", "ab"]])", "[]"));
   std::vector<std::jthread> threads;
