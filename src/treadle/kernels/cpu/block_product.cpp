@@ -9,6 +9,7 @@
 
 #include <cfloat>
 #include <cmath>
+#include <utility>
 
 #include <treadle/kernels/cpu/block_steps-inl.hpp>
 
@@ -26,20 +27,30 @@ constexpr int packed_panels(int rows) {
   return kPanelVectors <= 2 ? std::min(kStreams, 8 / kPanelVectors / rows) : 1;
 }
 
+HWY_INLINE Bytes splat_quad(const void* bytes, int quad) {
+  const auto word = blocks::read_at<int32_t>(static_cast<const uint8_t*>(bytes) + ptrdiff_t{4} * quad);
+  return hn::BitCast(kBytes, hn::Set(kInts, word));
+}
+
 /// The dot product of one row of inputs with a row of weights in each lane.
 template <Coding kCoding>
 struct Dot {
+  using Inputs = std::conditional_t<moves_signs(kCoding), SignlessStep, InputStep>;
+
   /// Quads whose pairs fit 16 bits.
   static constexpr int kRunQuads =
       std::min(kCoding.group_weights / 4, std::max(128 >> kCoding.level_bits(), 1));
 
-  HWY_INLINE void add(int quad, const auto& weights, const int8_t* inputs) {
-    const auto word = blocks::read_at<int32_t>(reinterpret_cast<const uint8_t*>(inputs));
-    const SignedBytes four = weights.adapt(hn::BitCast(kSignedBytes, hn::Set(kInts, word)));
+  HWY_INLINE void add(int quad, Bytes weights, const Inputs& inputs) {
+    Bytes unsigned_side = weights;
+    Bytes other_side = splat_quad(inputs.levels, quad);
+    if constexpr (moves_signs(kCoding))
+      unsigned_side = std::exchange(other_side, hn::Xor(weights, splat_quad(inputs.flips, quad)));
+    const SignedBytes signed_side = hn::BitCast(kSignedBytes, other_side);
     if constexpr (!kAddsPairs) {
-      total = hn::SumOfMulQuadAccumulate(kInts, weights.bytes, four, total);
+      total = hn::SumOfMulQuadAccumulate(kInts, unsigned_side, signed_side, total);
     } else {
-      const Shorts pairs = hn::SatWidenMulPairwiseAdd(kShorts, weights.bytes, four);
+      const Shorts pairs = hn::SatWidenMulPairwiseAdd(kShorts, unsigned_side, signed_side);
       run = quad % kRunQuads == 0 ? pairs : pinned(hn::Add(run, pairs));
       if ((quad + 1) % kRunQuads == 0) total = pinned(hn::Add(total, widen_pairs(run)));
     }
@@ -63,7 +74,8 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const BlockProduct& product, const S
   constexpr int kVectors = Steps::kVectors;
   constexpr int kGroupQuads = Steps::kCoding.group_weights / 4;
   const int64_t input_stride = product.input_stride;
-  const InputStep* inputs = product.inputs + row * input_stride + first_step;
+  const auto* inputs = static_cast<const typename Dot<Steps::kCoding>::Inputs*>(product.inputs) +
+                       product.first_input + row * input_stride + first_step;
   float* out = product.sums + row * product.sum_stride + panel * kPanelRows;
 
   Vector sums[kRows][kVectors];
@@ -73,13 +85,12 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const BlockProduct& product, const S
     for_each<1, kStepQuads / kGroupQuads>([&](int, int half) HWY_ATTR {
       Dot<Steps::kCoding> dots[kRows][kVectors];
       for_each<kRows, kVectors>([&](int r, int v) HWY_ATTR {
-        dots[r][v].total = step.start(v, inputs[r * input_stride].starts[half]);
+        dots[r][v].total = hn::Set(kInts, inputs[r * input_stride].starts[half]);
       });
       for_each<1, kGroupQuads>([&](int, int in_group) HWY_ATTR {
         const int quad = half * kGroupQuads + in_group;
         for_each<kRows, kVectors>([&](int r, int v) HWY_ATTR {
-          dots[r][v].add(in_group, step.weights(v, quad),
-                         inputs[r * input_stride].levels + ptrdiff_t{4} * quad);
+          dots[r][v].add(quad, step.weights(v, quad), inputs[r * input_stride]);
         });
       });
 
@@ -123,15 +134,21 @@ HWY_NOINLINE HWY_FLATTEN void multiply_expanded(const BlockProduct& product, int
   using Expanded = ExpandedSteps<expanded(kCoding)>;
   typename Expanded::Step buffer[(24 << 10) / sizeof(typename Expanded::Step)];
   PackedSteps<kCoding> packed[] = {{product, panel}, {product, panel + kPanels - 1}};
+  const int64_t step_bytes = product.layout.block_bytes / product.layout.block_steps;
   const int64_t most = ceil_div(product.steps, ceil_div(product.steps, std::size(buffer)));
   for (int64_t done = 0; done < product.steps; done += most) {
     const int64_t steps = std::min(most, product.steps - done);
     for (int p = 0; p < kPanels; ++p) {
       for (int64_t i = 0; i < steps; ++i, packed[p].advance()) buffer[i].expand(packed[p], p);
     }
-    for (int64_t row = 0; row < rows; row += kExpandedRows)
+    // Each tile fetches a share of the same steps of the next panels.
+    const int64_t share = round_up(ceil_div(steps * step_bytes, rows / kExpandedRows), 64);
+    const uint8_t* ahead = product.panels + (panel + kPanels) * product.panel_stride + done * step_bytes;
+    for (int64_t row = 0; row < rows; row += kExpandedRows, ahead += share) {
+      for (int p = 0; p < kPanels; ++p) fetch_ahead(ahead + p * product.panel_stride, share);
       multiply_tile<kExpandedRows>(product, Expanded{buffer, product.layout.has_offsets}, row, panel, done,
                                    steps);
+    }
   }
 }
 
@@ -150,8 +167,11 @@ HWY_NOINLINE void multiply_coded(const BlockProduct& product, int64_t rows, int6
 }
 
 void multiply(const BlockProduct& product, int64_t rows, int64_t panels) {
-  blocks::visit_format(product.layout.format,
-                       [&]<class F>(F) HWY_ATTR { multiply_coded<F::kCoding>(product, rows, panels); });
+  blocks::visit_format(product.layout.format, [&]<class F>(F) HWY_ATTR {
+    static_assert(!moves_signs(F::kCoding) || (F::kZero == 128 && !F::kHasOffsets),
+                  "a SignlessStep assumes both");
+    multiply_coded<F::kCoding>(product, rows, panels);
+  });
 }
 
 /// The largest magnitude in a step, or NaN. As integers, magnitudes keep their order, and NaN comes last.
@@ -162,7 +182,9 @@ HWY_INLINE float largest_of(const float* inputs) {
   return std::bit_cast<float>(hn::ReduceMax(kInts, largest));
 }
 
-HWY_INLINE void round_step(const float* inputs, float scale, bool in_halves, int zero, InputStep& step) {
+template <class Step>
+HWY_INLINE void round_step(const float* inputs, float scale, bool in_halves, int zero, Step& step) {
+  constexpr bool kSignless = std::is_same_v<Step, SignlessStep>;
   // An input that is not finite must not pass for a number.
   const bool is_finite = scale <= FLT_MAX;
   const Vector inverse = splat(scale >= FLT_MIN ? 1 / scale : 0);
@@ -173,32 +195,42 @@ HWY_INLINE void round_step(const float* inputs, float scale, bool in_halves, int
     for (int j = 0; j < 2; ++j) {
       levels[j] = hn::NearestInt(hn::Mul(load(inputs + i + j * kLanes), inverse));
       Ints& half = halves[2 * (i + j * kLanes) / kStepColumns];
-      half = hn::Add(half, levels[j]);
+      half = hn::Add(half, kSignless ? hn::Min(levels[j], hn::Zero(kInts)) : levels[j]);
     }
-    hn::StoreU(hn::DemoteTo(narrow, hn::OrderedDemote2To(kShorts, levels[0], levels[1])), narrow,
-               step.levels + i);
+    const auto bytes = hn::DemoteTo(narrow, hn::OrderedDemote2To(kShorts, levels[0], levels[1]));
+    hn::StoreU(kSignless ? hn::Abs(bytes) : bytes, narrow, step.levels + i);
+    if constexpr (kSignless)
+      hn::StoreU(hn::Xor(hn::BroadcastSignBit(bytes), hn::Set(narrow, -128)), narrow, step.flips + i);
   }
   step.scale = is_finite ? scale : NAN;
   if (!in_halves) halves[0] = hn::Add(halves[0], halves[1]);
   for (int half = 0; half < (in_halves ? 2 : 1); ++half) {
     const int32_t sum = is_finite ? hn::ReduceSum(kInts, halves[half]) : 0;
-    step.starts[half] = kAnchorBits - zero * sum;
-    step.sums[half] = scale * static_cast<float>(sum);
+    // A flipped weight is one less than a negated one, so each negative input's product falls short by it.
+    step.starts[half] = kAnchorBits - (kSignless ? 1 : zero) * sum;
+    if constexpr (!kSignless) step.sums[half] = scale * static_cast<float>(sum);
   }
 }
 
 /// Finds a run of scales first, so that no step waits for its own.
-void round_steps(const float* inputs, int64_t steps, const blocks::PanelLayout& layout, InputStep* rounded) {
+template <class Step>
+void round_into(const float* inputs, int64_t steps, const blocks::PanelLayout& layout, Step* rounded) {
   constexpr int64_t kRun = 32;
-  const int zero = moves_signs(layout.coding) ? 0 : layout.zero;
   const bool in_halves = layout.coding.group_weights < kStepColumns;
   for (; steps > 0; steps -= kRun, inputs += kRun * kStepColumns, rounded += kRun) {
     float scales[kRun];
     const int64_t count = std::min(steps, kRun);
     for (int64_t i = 0; i < count; ++i) scales[i] = largest_of(inputs + i * kStepColumns) / 127;
     for (int64_t i = 0; i < count; ++i)
-      round_step(inputs + i * kStepColumns, scales[i], in_halves, zero, rounded[i]);
+      round_step(inputs + i * kStepColumns, scales[i], in_halves, layout.zero, rounded[i]);
   }
+}
+
+void round_steps(const float* inputs, int64_t steps, const blocks::PanelLayout& layout, void* rounded,
+                 int64_t first) {
+  if (moves_signs(layout.coding))
+    return round_into(inputs, steps, layout, static_cast<SignlessStep*>(rounded) + first);
+  round_into(inputs, steps, layout, static_cast<InputStep*>(rounded) + first);
 }
 
 }  // namespace
@@ -209,8 +241,9 @@ HWY_AFTER_NAMESPACE();
 namespace treadle::cpu {
 
 HWY_EXPORT(round_steps);
-void round_inputs(const float* inputs, int64_t steps, const blocks::PanelLayout& layout, InputStep* rounded) {
-  HWY_DYNAMIC_DISPATCH(round_steps)(inputs, steps, layout, rounded);
+void round_inputs(const float* inputs, int64_t steps, const blocks::PanelLayout& layout, void* rounded,
+                  int64_t first) {
+  HWY_DYNAMIC_DISPATCH(round_steps)(inputs, steps, layout, rounded, first);
 }
 
 HWY_EXPORT(multiply);

@@ -22,39 +22,13 @@ using blocks::kStepQuads;
 
 inline constexpr int kPanelVectors = kPanelRows / kLanes;
 
-/// Pairs of whole bytes would overflow 16 bits, so there weights are made signed, and give their signs to the
-/// inputs.
+/// Products of whole bytes would overflow 16 bits in pairs, so there the inputs give their signs to the
+/// weights.
 constexpr bool moves_signs(Coding coding) { return kAddsPairs && coding.level_bits() == 8; }
 
 /// A dot product starts from the bits of this float, and so ends as the bits of the two added together.
 inline constexpr float kAnchor = 0x1.8p23F;
 inline constexpr int32_t kAnchorBits = std::bit_cast<int32_t>(kAnchor);
-
-// The forms that four weights of each row come in, and what they make of the inputs before they multiply.
-
-struct Levels {
-  HWY_INLINE SignedBytes adapt(SignedBytes inputs) const { return inputs; }
-  Bytes bytes;
-};
-
-struct SignedLevels {
-  HWY_INLINE explicit SignedLevels(Bytes levels)
-      : weights(hn::BitCast(kSignedBytes, hn::Xor(levels, hn::Set(kBytes, 0x80)))),
-        bytes(hn::BitCast(kBytes, hn::Abs(weights))) {}
-  HWY_INLINE SignedBytes adapt(SignedBytes inputs) const {
-    return hn::IfNegativeThenNegOrUndefIfZero(weights, inputs);
-  }
-  SignedBytes weights;
-  Bytes bytes;
-};
-
-/// Flipping an input's bits, unlike negating it, needs no multiplier. That is off by one, for which the start
-/// of the dot product makes up.
-struct FlippingLevels {
-  HWY_INLINE SignedBytes adapt(SignedBytes inputs) const { return hn::Xor(signs, inputs); }
-  SignedBytes signs;
-  Bytes bytes;
-};
 
 template <int kBits>
 HWY_INLINE Bytes piece_of(const uint8_t* plane, int quad, int to_bit) {
@@ -107,11 +81,9 @@ class PackedSteps {
     ahead_ = block_ + 1024 + (pass.count > 1 ? product.steps * (step_bytes + pass.index * ahead_step_) : 0);
   }
 
-  HWY_INLINE auto weights(int v, int quad) const {
-    using Form = std::conditional_t<moves_signs(kCoding), SignedLevels, Levels>;
-    return Form{levels_of<kCoding>(codes_ + panel_of(v) + 4 * lane_of(v), quad)};
+  HWY_INLINE Bytes weights(int v, int quad) const {
+    return levels_of<kCoding>(codes_ + panel_of(v) + 4 * lane_of(v), quad);
   }
-  HWY_INLINE Ints start(int /*v*/, int32_t of_inputs) const { return hn::Set(kInts, of_inputs); }
   HWY_INLINE Vector scales(int v, int half) const { return numbers(v, half, 0, layout_.group_scales_byte); }
   HWY_INLINE bool has_offsets() const { return layout_.has_offsets; }
   HWY_INLINE Vector offsets(int v, int half) const {
@@ -166,24 +138,14 @@ struct ExpandedSteps {
   static constexpr Coding kCoding = kExpanded;
   static constexpr int kVectors = 2;
   static constexpr int kGroups = kStepColumns / kCoding.group_weights;
-  static constexpr bool kFlips = moves_signs(kCoding);
 
   struct Step {
     /// Fills in the vectors from `first` on.
     template <class Packed>
     HWY_INLINE void expand(const Packed& packed, int first) {
       for_each<1, Packed::kVectors>([&](int, int v) HWY_ATTR {
-        Ints start = hn::Set(kInts, kAnchorBits);
-        for_each<1, kStepQuads>([&](int, int quad) HWY_ATTR {
-          const auto levels = packed.weights(v, quad);
-          weights[quad][first + v].bytes = levels.bytes;
-          if constexpr (kFlips) {
-            const SignedBytes signs = hn::BroadcastSignBit(levels.weights);
-            weights[quad][first + v].signs = signs;
-            start = hn::Sub(start, widen_pairs(hn::SatWidenMulPairwiseAdd(kShorts, levels.bytes, signs)));
-          }
-        });
-        starts[first + v] = start;
+        for_each<1, kStepQuads>([&](int, int quad)
+                                    HWY_ATTR { weights[quad][first + v] = packed.weights(v, quad); });
         for (int half = 0; half < kGroups; ++half) {
           scales[half][first + v] = packed.scales(v, half);
           if (packed.has_offsets()) offsets[half][first + v] = packed.offsets(v, half);
@@ -191,16 +153,12 @@ struct ExpandedSteps {
       });
     }
 
-    std::conditional_t<kFlips, FlippingLevels, Levels> weights[kStepQuads][kVectors];
-    Ints starts[kVectors];
+    Bytes weights[kStepQuads][kVectors];
     Vector scales[kGroups][kVectors];
     Vector offsets[kGroups][kVectors];
   };
 
-  HWY_INLINE auto weights(int v, int quad) const { return step->weights[quad][v]; }
-  HWY_INLINE Ints start(int v, int32_t of_inputs) const {
-    return kFlips ? step->starts[v] : hn::Set(kInts, of_inputs);
-  }
+  HWY_INLINE Bytes weights(int v, int quad) const { return step->weights[quad][v]; }
   HWY_INLINE Vector scales(int v, int half) const { return step->scales[half][v]; }
   HWY_INLINE bool has_offsets() const { return with_offsets; }
   HWY_INLINE Vector offsets(int v, int half) const { return step->offsets[half][v]; }

@@ -27,6 +27,12 @@ constexpr int64_t kBlockOutputs = kBlockPanels * kPanelRows;
 
 constexpr int64_t kSerialProducts = 1 << 16;  // too few to be worth a second thread
 
+/// What all the blocks of one call share.
+struct alignas(64) Call : kernels::LinearArgs {
+  blocks::PanelLayout layout;  // if the weight is quantised
+  const float* inputs;         // after the norm
+};
+
 /// Some rows of the inputs, times up to four panels of the weight.
 struct Block {
   /// The row of the weight that a column of the sums belongs to.
@@ -42,11 +48,14 @@ struct Block {
   HWY_ALIGN float sums[kBlockRows][kBlockOutputs];
 };
 
-void start_from_bias(const kernels::LinearArgs& args, Block& block) {
+void start_from_bias(const Call& args, Block& block) {
+  Vector biases[kBlockOutputs / kLanes];
   for (int64_t i = 0; i < kBlockOutputs; i += kLanes) {
     const bool has_bias = args.bias != nullptr && i < block.outputs;
-    const Vector bias = has_bias ? load(args.bias + block.output_of(i), block.outputs - i) : splat(0);
-    for (int64_t r = 0; r < block.rows; ++r) store(bias, &block.sums[r][i]);
+    biases[i / kLanes] = has_bias ? load(args.bias + block.output_of(i), block.outputs - i) : splat(0);
+  }
+  for (int64_t r = 0, rows = block.rows; r < rows; ++r) {
+    for (int64_t i = 0; i < kBlockOutputs; i += kLanes) store(biases[i / kLanes], &block.sums[r][i]);
   }
 }
 
@@ -69,32 +78,32 @@ void add_products(const kernels::LinearArgs& args, const void* inputs, int64_t c
   }
 }
 
-void add_bf16_products(const kernels::LinearArgs& args, const float* inputs, Block& block) {
+void add_bf16_products(const Call& args, Block& block) {
   if constexpr (kMayMultiplyBf16) {
     if (takes_bf16_inputs(args.weight))
       return add_products<NativePairs<>>(args, args.workspace, args.weight.columns / 2, block);
   }
-  add_products<PairedColumns>(args, inputs, args.weight.columns, block);
+  add_products<PairedColumns>(args, args.inputs, args.weight.columns, block);
 }
 
-void add_block_products(const kernels::LinearArgs& args, Block& block) {
+void add_block_products(const Call& args, Block& block) {
   constexpr int64_t kBlockSteps = 64;  // whose inputs and weights take about as much cache as the floats do
-  const auto layout = blocks::PanelLayout::of(args.weight.block_format);
+  const blocks::PanelLayout& layout = args.layout;
   const int64_t columns = args.weight.columns;
   const int64_t row_steps = columns / blocks::kStepColumns;
   const int64_t steps = block.rows <= kFewRows ? row_steps : kBlockSteps;
   for (int64_t step = 0; step < row_steps; step += steps) {
-    multiply_blocks(
-        {.layout = layout,
-         .inputs = static_cast<const InputStep*>(args.workspace) + block.first_row * row_steps + step,
-         .input_stride = row_steps,
-         .panels = static_cast<const uint8_t*>(args.weight.values.data) +
-                   layout.block_at(block.first_output, step * blocks::kStepColumns, columns),
-         .panel_stride = block.panel_step * layout.bytes_for(columns),
-         .steps = std::min(steps, row_steps - step),
-         .sums = block.sums[0],
-         .sum_stride = kBlockOutputs},
-        block.rows, ceil_div(block.outputs, kPanelRows));
+    multiply_blocks({.layout = layout,
+                     .inputs = args.workspace,
+                     .first_input = block.first_row * row_steps + step,
+                     .input_stride = row_steps,
+                     .panels = static_cast<const uint8_t*>(args.weight.values.data) +
+                               layout.block_at(block.first_output, step * blocks::kStepColumns, columns),
+                     .panel_stride = block.panel_step * layout.bytes_for(columns),
+                     .steps = std::min(steps, row_steps - step),
+                     .sums = block.sums[0],
+                     .sum_stride = kBlockOutputs},
+                    block.rows, ceil_div(block.outputs, kPanelRows));
   }
 }
 
@@ -131,7 +140,7 @@ void write_outputs(const kernels::LinearArgs& args, const Block& block) {
   });
 }
 
-void compute_block(const kernels::LinearArgs& args, const float* inputs, Block& block) {
+void compute_block(const Call& args, Block& block) {
   for_each_run(args, block, [&](const float* /*sums*/, int64_t place, int64_t width) {
     fetch_ahead(static_cast<float*>(args.out.data) + place, width * int64_t{sizeof(float)});
     if (args.residual != nullptr) fetch_ahead(args.residual + place, width * int64_t{sizeof(float)});
@@ -139,9 +148,11 @@ void compute_block(const kernels::LinearArgs& args, const float* inputs, Block& 
   start_from_bias(args, block);
   switch (args.weight.values.dtype) {
     case DType::u8: add_block_products(args, block); break;
-    case DType::bf16: add_bf16_products(args, inputs, block); break;
-    case DType::f16: add_products<SingleColumns<Float16>>(args, inputs, args.weight.columns, block); break;
-    default: add_products<SingleColumns<float>>(args, inputs, args.weight.columns, block);
+    case DType::bf16: add_bf16_products(args, block); break;
+    case DType::f16:
+      add_products<SingleColumns<Float16>>(args, args.inputs, args.weight.columns, block);
+      break;
+    default: add_products<SingleColumns<float>>(args, args.inputs, args.weight.columns, block);
   }
   visit_activation<Floats>(args.activation,
                            [&]<class Formula>(Formula) HWY_ATTR { write_outputs<Formula>(args, block); });
@@ -165,26 +176,25 @@ int64_t stretch_count(const kernels::LinearArgs& args, int64_t units) {
 
 /// The rows of the weight from `begin` to `end`. For few rows of inputs, that stretch is cut in four,
 /// and a block takes a panel from each.
-void compute_outputs(const kernels::LinearArgs& args, const float* inputs, int64_t begin, int64_t end,
-                     Block& block) {
+void compute_outputs(const Call& args, int64_t begin, int64_t end, Block& block) {
   if (args.rows <= kFewRows) {
     block.panel_step = (end - begin) / kBlockOutputs;
     block.outputs = kBlockOutputs;
     for (int64_t i = 0; i < block.panel_step; ++i) {
       block.first_output = begin + i * kPanelRows;
-      compute_block(args, inputs, block);
+      compute_block(args, block);
     }
     begin += block.panel_step * kBlockOutputs;
   }
   block.panel_step = 1;
   for (block.first_output = begin; block.first_output < end; block.first_output += kBlockOutputs) {
     block.outputs = std::min(kBlockOutputs, end - block.first_output);
-    compute_block(args, inputs, block);
+    compute_block(args, block);
   }
 }
 
 /// Normalises some rows into those from `normed_row` on, and rounds them into the workspace if there is one.
-void prepare_rows(const kernels::LinearArgs& args, int64_t first, int64_t rows, int64_t normed_row) {
+void prepare_rows(const Call& args, int64_t first, int64_t rows, int64_t normed_row) {
   const int64_t columns = args.weight.columns;
   float* inputs = static_cast<float*>(args.x.data) + first * columns;
   if (args.norm.weight != nullptr) {
@@ -194,29 +204,28 @@ void prepare_rows(const kernels::LinearArgs& args, int64_t first, int64_t rows, 
   }
   if (args.weight.is_quantized()) {
     const int64_t steps = columns / blocks::kStepColumns;
-    round_inputs(inputs, rows * steps, blocks::PanelLayout::of(args.weight.block_format),
-                 static_cast<InputStep*>(args.workspace) + first * steps);
+    round_inputs(inputs, rows * steps, args.layout, args.workspace, first * steps);
   } else if (takes_bf16_inputs(args.weight)) {
     convert(inputs, static_cast<BFloat16*>(args.workspace) + first * columns, rows * columns);
   }
 }
 
-const float* prepare_inputs(const kernels::LinearArgs& args) {
-  const bool has_norm = args.norm.weight != nullptr;
-  if (has_norm || args.workspace != nullptr) {
-    const Timed timed({"norm and rounding"});
-    const int64_t run_rows = ceil_div(4096, args.weight.columns);  // which stay in L1 between the two
-    parallel_for(args.rows, run_rows, [&](int64_t begin, int64_t end) HWY_ATTR {
-      for (int64_t row = begin; row < end; row += run_rows)
-        prepare_rows(args, row, std::min(run_rows, end - row), args.workspace != nullptr ? begin : row);
-    });
-  }
-  return static_cast<const float*>(has_norm ? args.normed.data : args.x.data);
+void prepare_inputs(const Call& args) {
+  const Timed timed({"norm and rounding"});
+  const int64_t run_rows = ceil_div(4096, args.weight.columns);  // which stay in L1 between the two
+  parallel_for(args.rows, ceil_div(run_rows, 4), [&](int64_t begin, int64_t end) HWY_ATTR {
+    for (int64_t row = begin; row < end; row += run_rows)
+      prepare_rows(args, row, std::min(run_rows, end - row), args.workspace != nullptr ? begin : row);
+  });
 }
 
 void linear(const kernels::LinearArgs& args) {
-  const float* inputs = prepare_inputs(args);
   const kernels::Matrix& weight = args.weight;
+  const bool has_norm = args.norm.weight != nullptr;
+  const Call call = {
+      args, weight.is_quantized() ? blocks::PanelLayout::of(weight.block_format) : blocks::PanelLayout{},
+      static_cast<const float*>(has_norm ? args.normed.data : args.x.data)};
+  if (has_norm || args.workspace != nullptr) prepare_inputs(call);
   const Timed timed({"linear", weight.rows, weight.columns, 2 * args.rows * weight.rows * weight.columns,
                      bytes_of(weight)});
   const int64_t row_blocks = ceil_div(args.rows, kBlockRows);
@@ -224,15 +233,16 @@ void linear(const kernels::LinearArgs& args) {
   const int64_t unit = args.rows > kFewRows ? kBlockOutputs : 2 * kPanelRows;
   const int64_t units = ceil_div(weight.rows, unit);
   const int64_t stretches = stretch_count(args, units);
-  // Neighbouring tasks share their weights, which then come from memory once.
-  parallel_tasks(row_blocks * stretches, [&](int64_t task) HWY_ATTR {
+  // Neighbouring tasks share dense weights, which then come from memory once. Quantised ones are small enough
+  // to fetch again, so there they share their inputs, which stay with one core from layer to layer.
+  const bool shares_inputs = weight.is_quantized();
+  parallel_tasks(row_blocks * stretches, [=, &call](int64_t task) HWY_ATTR {
     Block block;
-    block.first_row = task % row_blocks * block_rows;
-    block.rows = std::min(block_rows, args.rows - block.first_row);
-    const auto start_of = [&](int64_t stretch) {
-      return std::min(stretch * units / stretches * unit, weight.rows);
-    };
-    compute_outputs(args, inputs, start_of(task / row_blocks), start_of(task / row_blocks + 1), block);
+    block.first_row = (shares_inputs ? task / stretches : task % row_blocks) * block_rows;
+    block.rows = std::min(block_rows, call.rows - block.first_row);
+    const int64_t stretch = shares_inputs ? task % stretches : task / row_blocks;
+    const auto start_of = [&](int64_t i) { return std::min(i * units / stretches * unit, call.weight.rows); };
+    compute_outputs(call, start_of(stretch), start_of(stretch + 1), block);
   });
 }
 
@@ -252,7 +262,7 @@ bool takes_bf16_inputs(const kernels::Matrix& weight) {
 
 int64_t workspace_bytes(const kernels::LinearArgs& args) {
   const int64_t inputs = args.rows * args.weight.columns;
-  if (args.weight.is_quantized()) return inputs / blocks::kStepColumns * int64_t{sizeof(InputStep)};
+  if (args.weight.is_quantized()) return inputs / blocks::kStepColumns * int64_t{sizeof(SignlessStep)};
   return takes_bf16_inputs(args.weight) ? inputs * int64_t{sizeof(BFloat16)} : 0;
 }
 
