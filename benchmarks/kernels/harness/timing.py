@@ -12,6 +12,7 @@ from .records import Timing
 SECONDS_EACH = {"cuda": 0.02, "cpu": 0.5}
 FEWEST_ROUNDS, MOST_ROUNDS = 5, 21
 FIRST_HOLD, LONGEST_HOLD = 100_000, 6_400_000  # GPU cycles
+SETTLE_SECONDS = 0.02  # OpenMP's threads spin for some 15 ms after a call, on cores that the next one needs
 
 Call = Callable[[], object]
 
@@ -62,6 +63,8 @@ class CpuTimer:
         self.call = call
 
     def sample(self) -> Callable[[], float]:
+        time.sleep(SETTLE_SECONDS)
+        self.call()  # wakes its own threads
         start = time.perf_counter()
         self.call()
         seconds = time.perf_counter() - start
