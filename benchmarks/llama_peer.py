@@ -25,6 +25,12 @@ WIDER = {
     **{"amx_tile": "AMX_TILE", "amx_int8": "AMX_INT8", "amx_bf16": "AMX_BF16"},
 }
 
+# Nothing that is timed lies in these two, which are slow to optimise.
+UNOPTIMISED = """
+cmake_language(DEFER CALL target_compile_options llama-common PRIVATE -O0)
+cmake_language(DEFER CALL target_compile_options cpp-httplib PRIVATE -O0)
+"""
+
 
 def instruction_options(only_avx2: bool) -> list[str]:
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
@@ -53,16 +59,10 @@ def configure(only_avx2: bool) -> Path:
     folder = HOME / ("avx2" if only_avx2 else "native")
     unwanted = ("LLAMA_BUILD_TESTS", "LLAMA_BUILD_EXAMPLES", "LLAMA_BUILD_SERVER", "LLAMA_BUILD_APP")
     options = [f"-D{name}=OFF" for name in (*unwanted, "LLAMA_OPENSSL", "GGML_METAL")]
-    run(
-        "cmake",
-        "-S",
-        fetch(),
-        "-B",
-        folder,
-        "-DCMAKE_BUILD_TYPE=Release",
-        *options,
-        *instruction_options(only_avx2),
-    )
+    source, hook = fetch(), HOME / "unoptimised.cmake"
+    hook.write_text(UNOPTIMISED)
+    options += [f"-DCMAKE_PROJECT_llama.cpp_INCLUDE={hook}", *instruction_options(only_avx2)]
+    run("cmake", "-S", source, "-B", folder, "-DCMAKE_BUILD_TYPE=Release", *options)
     return folder
 
 
