@@ -32,7 +32,7 @@ def run_python(source):
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run the slow tests too")
-    parser.addoption("--train-minutes", type=float, default=0.5, help="how long GPT-2 is fine-tuned for")
+    parser.addoption("--train-minutes", type=float, help="fine-tune GPT-2 for this long, not for a few steps")
 
 
 def pytest_runtest_setup(item):

@@ -33,6 +33,7 @@ from training_runs import (
     prose,
     saved_steps,
     train_arguments,
+    wait_for_step,
     write_records,
 )
 from transformers import AutoTokenizer
@@ -55,12 +56,6 @@ def train(cli, tiny_model, text, tmp_path):
         return cli(*train_arguments(model, data, tmp_path / out, **flags), status=status)
 
     return run
-
-
-def wait_for_step(process, out, step):
-    file = out / "metrics.jsonl"
-    while process.poll() is None and not (file.exists() and f'"step": {step},' in file.read_text()):
-        time.sleep(0.001)
 
 
 @pytest.mark.parametrize("schedule", ["cosine", "linear", "constant"])
@@ -152,7 +147,7 @@ def test_sigkill_at_random_moments_changes_no_bit(train, program, tiny_model, te
     train(**flags)
     assert_same_bits(out, tmp_path / "unbroken")
     listing = [sorted(p.relative_to(top) for p in top.rglob("*")) for top in (out, tmp_path / "unbroken")]
-    assert [path for path in listing[0] if path.suffix != ".tmp"] == listing[1]
+    assert listing[0] == listing[1]
 
 
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
@@ -288,8 +283,9 @@ def test_python_trains_as_the_program_does(train, tiny_model, text, tmp_path):
 @pytest.mark.full
 def test_gpt2_learns_shakespeare(cli, program, hub_model, public_data, tmp_path, request):
     minutes = request.config.getoption("--train-minutes")
+    length = ["--minutes", minutes] if minutes else ["--steps", 4]
     arguments = ["-m", hub_model("openai-community/gpt2"), "--data", public_data / "text/tinyshakespeare.txt"]
-    flags = ["--device", "cpu", "--context", 256, "--validation", 0.01, "--minutes", minutes, "--json"]
+    flags = ["--device", "cpu", "--context", 256, "--validation", 0.01, *length, "--json"]
     print(result := json.loads(cli("train", *arguments, "-o", tmp_path, *flags).stdout))
     assert result["validation_loss"] < result["first_validation_loss"]
     prompt = AutoTokenizer.from_pretrained(tmp_path).encode("ROMEO:\nBut, soft! what light")

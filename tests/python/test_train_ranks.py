@@ -2,24 +2,38 @@
 
 import os
 import shutil
+import signal
 import subprocess
 
 import pytest
 import torch
 from safetensors.torch import load_file
-from training_runs import assert_same_bits, checkpoint_file, metrics, prose, train_arguments, write_records
+from training_runs import (
+    assert_same_bits,
+    checkpoint_file,
+    metrics,
+    prose,
+    saved_steps,
+    train_arguments,
+    wait_for_step,
+    write_records,
+)
 
 FLAGS = {"context": 24, "steps": 8, "lr": 1e-3, "validation": 0.2, "precision": "f32"}
 
 
 @pytest.fixture
-def mpirun(program):
+def launcher():
     if not shutil.which("mpirun"):
         pytest.skip("Open MPI's mpirun is not on PATH")
+    on_this_machine = ["--oversubscribe", "--mca", "pml", "ob1", "--mca", "btl", "^tcp"]
+    return ["mpirun", "--allow-run-as-root", "--bind-to", "none", *on_this_machine]
 
+
+@pytest.fixture
+def mpirun(launcher, program):
     def run(ranks, arguments):
-        options = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "pml", "ob1"]
-        command = ["mpirun", *options, "-n", str(ranks), program, *arguments]
+        command = [*launcher, "-n", str(ranks), program, *arguments]
         return subprocess.run(command, capture_output=True, text=True, timeout=300)
 
     return run
@@ -42,6 +56,7 @@ def test_two_ranks_match_one_at_twice_the_batch(cli, mpirun, tiny_model, data, t
     torch.testing.assert_close(two["exp_avg"], one["exp_avg"], rtol=0, atol=1e-6)
 
 
+@pytest.mark.full
 def test_buckets_cover_every_gradient_once(cli, mpirun, tiny_model, data, tmp_path):
     """This model is large enough for several buckets. Two passes add up just as two ranks do."""
     (shape := tmp_path / "shape.json").write_text(
@@ -54,12 +69,20 @@ def test_buckets_cover_every_gradient_once(cli, mpirun, tiny_model, data, tmp_pa
     torch.testing.assert_close(two["exp_avg"], one["exp_avg"], rtol=1e-5, atol=1e-9)
 
 
-def test_ranks_resume(mpirun, tiny_model, data, tmp_path):
-    flags = FLAGS | {"batch": 1, "schedule": "constant", "resume": True}
-    for out, steps in ("unbroken", 8), ("out", 3), ("out", 8):
-        arguments = train_arguments(tiny_model, data, tmp_path / out, **flags | {"steps": steps})
-        assert mpirun(2, arguments).returncode == 0
-    assert_same_bits(tmp_path / "out", tmp_path / "unbroken")
+@pytest.mark.full
+def test_a_signal_to_one_rank_saves_a_checkpoint(launcher, mpirun, program, tiny_model, data, tmp_path):
+    out, flags = tmp_path / "out", FLAGS | {"batch": 1, "schedule": "constant", "warmup": 0, "resume": True}
+    rank = [program, *train_arguments(tiny_model, data, out, **flags | {"steps": 10**6})]
+    telling_its_pid = ["sh", "-c", 'echo $$; exec "$@"', "sh", *rank]
+    command = [*launcher, "-n", "1", *rank, ":", "-n", "1", *telling_its_pid]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        wait_for_step(process, out, 3)
+        os.kill(int(process.stdout.readline()), signal.SIGTERM)
+        assert b"interrupted after step" in process.communicate()[1]
+    flags["steps"] = saved_steps(out) + 3
+    for folder in out, tmp_path / "unbroken":
+        assert mpirun(2, train_arguments(tiny_model, data, folder, **flags)).returncode == 0
+    assert_same_bits(out, tmp_path / "unbroken")
 
 
 def test_one_rank_changes_nothing(cli, mpirun, tiny_model, data, tmp_path, device):
@@ -70,6 +93,7 @@ def test_one_rank_changes_nothing(cli, mpirun, tiny_model, data, tmp_path, devic
     assert_same_bits(tmp_path / "out", tmp_path / "alone")
 
 
+@pytest.mark.full
 def test_a_failure_on_one_rank_ends_them_all(mpirun, tiny_model, data, tmp_path):
     data.write_text(data.read_text() + "{}\n")
     result = mpirun(2, train_arguments(tiny_model, data, tmp_path / "out"))

@@ -2,6 +2,7 @@
 
 import json
 import random
+import time
 
 import torch
 from safetensors.torch import load_file
@@ -26,6 +27,12 @@ def train_arguments(model, data, out, **flags):
     for name, value in ({"device": "cpu", "threads": 1} | flags).items():
         arguments += ["--" + name.replace("_", "-"), *([] if value is True else [value])]
     return list(map(str, arguments))
+
+
+def wait_for_step(process, out, step):
+    file = out / "metrics.jsonl"
+    while process.poll() is None and not (file.exists() and f'"step": {step},' in file.read_text()):
+        time.sleep(0.001)
 
 
 def metrics(out, field):

@@ -34,6 +34,7 @@ TrainResult Loop::run() {
     TrainStep before;
     validate(before);
     report(before);
+    began_ = Clock::now();  // or the first estimates of the time left would be far too high
   }
   Events events = agree_on_events();
   const auto ends = [&] {

@@ -7,6 +7,7 @@
 #include <treadle/core/files.hpp>
 #include <treadle/core/platform.hpp>
 #include <treadle/formats/json.hpp>
+#include <treadle/train/output_folder.hpp>
 
 namespace treadle::training {
 
@@ -54,7 +55,9 @@ void Metrics::add(const TrainStep& step) {
 
 void Metrics::save() const {
   platform::sync_to_disk(file_);
-  write_file(file_.parent_path() / "loss.svg", draw_loss_curve(training_, validation_));
+  const std::filesystem::path folder = file_.parent_path(), picture = scratch_in(folder) / "loss.svg";
+  write_file(picture, draw_loss_curve(training_, validation_));
+  std::filesystem::rename(picture, folder / picture.filename());
 }
 
 void Metrics::report_losses(TrainResult& result) const {

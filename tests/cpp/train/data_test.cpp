@@ -131,7 +131,7 @@ TEST_F(Corpus, ReadsALongTextInPiecesAsIfItWereWhole) {
   std::string text = read_file(data("text/tinyshakespeare.txt")), windows_text;
   text += text + "END";
   for (const char c : text) windows_text += c == '\n' ? "\r\n" : std::string(1, c);
-  for (const char* name : {"tokenizers/gpt2", "tokenizers/llama2"}) {
+  for (const char* name : {"tokenizers/gpt2", "gguf-vocab/ggml-vocab-llama-spm.gguf"}) {
     const TempFolder folder;
     const Encoding encoding = {Tokenizer::load(data(name)), ChatTemplate(), {}, INT32_MAX};
     pack_files(std::vector{folder.write("plays.txt", windows_text)}, encoding, {1000},
