@@ -22,7 +22,7 @@ struct LoraOptions {
 
 struct TrainableOptions {
   Device device = Device::cpu;
-  DType compute = DType::f32;  // or bf16, which products and attention then round their operands to
+  DType compute = DType::f32;  // or bf16: that of the activations, and of the weights that products read
   std::optional<LoraOptions> lora;
   bool checkpoint_activations = false;  // keeps only each block's input, and runs the block again in backward
   uint64_t seed = 0;                    // of whatever starts at random
