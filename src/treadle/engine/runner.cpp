@@ -85,10 +85,12 @@ Runner::Result Runner::launch(const Step& step) {
   lane.wait();
   const StepInputs inputs = builder_.build(step, padding, turn);
   const Tensor logits = is_asynchronous() ? run_on_gpu(inputs, bucket, lane) : model_.forward(inputs.batch);
+  if (is_asynchronous()) lane.wait = cuda::mark();  // before anything else can throw
   const std::vector<Tensor> kept = copy_kept_logits(step, logits);
   // A GPU has drawn already. Drawing again gives the unmasked rows the same tokens.
-  if (mask_forbidden_tokens(step, logits) || !is_asynchronous()) draw(logits, inputs, lane);
-  if (is_asynchronous()) lane.wait = cuda::mark();
+  const bool is_masked = mask_forbidden_tokens(step, logits);
+  if (is_masked || !is_asynchronous()) draw(logits, inputs, lane);
+  if (is_masked && is_asynchronous()) lane.wait = cuda::mark();
 
   last_lane_ = turn;
   int64_t draws = 0;

@@ -43,6 +43,15 @@ void run_in_fp8(const kernels::LinearArgs& args) {
   detail::run_gemm(product);
 }
 
+kernels::LinearArgs rows_of(kernels::LinearArgs args, int64_t first, int64_t count) {
+  const int64_t outputs_before = first * (args.gated ? args.weight.rows / 2 : args.weight.rows);
+  args.rows = count;
+  args.x.data = static_cast<char*>(args.x.data) + first * args.weight.columns * size_of(args.x.dtype);
+  args.out.data = static_cast<char*>(args.out.data) + outputs_before * size_of(args.out.dtype);
+  if (args.residual != nullptr) args.residual += outputs_before;
+  return args;
+}
+
 void run_on_cuda(kernels::LinearArgs args, const PackedMatrix& weight) {
   const cuda::LinearPlan plan = cuda::plan_linear(args, cuda::gpu_limits());
   if (args.norm.weight != nullptr && !plan.fuses_norm()) {
@@ -51,7 +60,12 @@ void run_on_cuda(kernels::LinearArgs args, const PackedMatrix& weight) {
     args.norm = {};
   }
   if (plan.kernel == cuda::LinearPlan::Kernel::fp8_gemm) return run_in_fp8(args);
-  if (plan.uses_gemm()) {
+  if (plan.kernel == cuda::LinearPlan::Kernel::slices) {
+    for (int64_t first = 0; first < args.rows; first += cuda::skinny::kMaxRows)
+      run_on_cuda(rows_of(args, first, std::min<int64_t>(cuda::skinny::kMaxRows, args.rows - first)), weight);
+    return;
+  }
+  if (plan.kernel == cuda::LinearPlan::Kernel::gemm) {
     const Tensor unpacked = args.weight.is_quantized() ? weight.unpack(weight.dtype()) : Tensor();
     if (unpacked.defined()) args.weight = {buffer_of(unpacked), weight.rows(), weight.columns()};
     cuda::Gemm product = cuda::product_of(args);

@@ -80,7 +80,7 @@ void run_on_cuda(const Stack& a, const Stack& b, const Tensor& bias, const Tenso
                                      .bias = data_or_null<float>(bias),
                                      .out = buffer_of(out)};
   if (batch == 1 && rows <= 8 && is_model_dtype(out.dtype()) && a.has_dense_rows() &&
-      b.transposed().has_dense_rows() && !cuda::plan_linear(layer, cuda::gpu_limits()).uses_gemm())
+      b.transposed().has_dense_rows() && cuda::plan_linear(layer, cuda::gpu_limits()).has_own_kernel())
     return cuda::run(layer);
   detail::run_gemm({.precision = cuda::precision_of(out.dtype()),
                     .rows = rows,

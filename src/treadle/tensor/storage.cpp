@@ -2,7 +2,9 @@
 
 #include <utility>
 
+#include <treadle/core/check.hpp>
 #include <treadle/core/resources.hpp>
+#include <treadle/core/units.hpp>
 #include <treadle/kernels/cuda_backend/backend.hpp>
 #include <treadle/kernels/cuda_backend/streams.hpp>
 
@@ -12,6 +14,12 @@ namespace {
 constexpr CachingAllocator::Source kGpuMemory = {"GPU", cuda::allocate, cuda::deallocate};
 
 thread_local CachingAllocator* current_arena = nullptr;
+
+void* acquire_or_throw(size_t bytes) {
+  if (void* segment = kGpuMemory.acquire(bytes)) return segment;
+  fail<OutOfMemoryError>("out of {} memory: cannot allocate {} for a step", kGpuMemory.name,
+                         format_bytes(static_cast<int64_t>(bytes)));
+}
 
 }  // namespace
 
@@ -44,7 +52,8 @@ Storage::~Storage() {
   if (allocator_ != nullptr) allocator_->deallocate(data_, bytes_);
 }
 
-Arena::Arena() : allocator_(kGpuMemory) {}
+// Graphs may name an arena's idle segments, so it must not give them up to try again.
+Arena::Arena() : allocator_({kGpuMemory.name, acquire_or_throw, kGpuMemory.release}) {}
 Arena::Scope::Scope(Arena& arena) { current_arena = &arena.allocator_; }
 Arena::Scope::~Scope() { current_arena = nullptr; }
 

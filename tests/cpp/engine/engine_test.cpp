@@ -155,6 +155,24 @@ TEST_P(EngineTest, APromptGivesTheSameLogitsPaddedOrReplayed) {
   }
 }
 
+TEST_P(EngineTest, AWideModelSplitsItsSumsAlikeWhenReplayed) {
+  const Decoder decoder =
+      model(R"({"model_type": "llama", "vocab_size": 101, "hidden_size": 1024, "intermediate_size": 3072,
+      "num_attention_heads": 16, "num_hidden_layers": 2, "max_position_embeddings": 300})",
+            DType::bf16);
+  Engine engine(decoder);
+  for (const int64_t length : {9, 30, 60}) {
+    const auto logits = [&] {
+      const auto sequence =
+          engine.submit({random_prompt(length, length), 1, {.temperature = 0}, {}, length - 1, false});
+      while (!engine.idle()) engine.step();
+      return sequence->joined_logits();
+    };
+    const Tensor first = logits();
+    EXPECT_TRUE(same_bits(logits(), first)) << length;
+  }
+}
+
 TEST_P(EngineTest, SharedPagesLetMoreSequencesRunThanTheCacheWouldHold) {
   const Decoder decoder = model();
   Engine engine(decoder, {.kv_memory = 44 * decoder.spec.cache_layout(DType::f32).page_bytes()});

@@ -34,9 +34,11 @@ TEST(LinearPlan, ChoosesByShapeFormatAndGpu) {
   EXPECT_EQ(plan_linear(layer(8, 2048, 3072, q4_0), kHopper).kernel, Kernel::skinny);
   EXPECT_EQ(plan_linear(layer(33, 2048, 3072, q4_0), kHopper).kernel, Kernel::unpacking);
   EXPECT_EQ(plan_linear(layer(32, 2048, 3072, q4_0), kAda).kernel, Kernel::skinny);
-  EXPECT_EQ(plan_linear(layer(33, 2048, 3072, q4_0), kAda).kernel, Kernel::gemm);
+  EXPECT_EQ(plan_linear(layer(33, 2048, 3072, q4_0), kAda).kernel, Kernel::slices);
+  EXPECT_EQ(plan_linear(layer(200, 2048, 3072, q4_0), kAda).kernel, Kernel::gemm);
+  EXPECT_EQ(plan_linear(layer(200, 4096, 128256, q4_0), kAda).kernel, Kernel::slices);
   EXPECT_EQ(plan_linear(layer(33, 2048, 3072, fp8), kHopper).kernel, Kernel::fp8_gemm);
-  EXPECT_EQ(plan_linear(layer(33, 2048, 3072, fp8), kAda).kernel, Kernel::gemm);
+  EXPECT_EQ(plan_linear(layer(200, 2048, 3072, fp8), kAda).kernel, Kernel::gemm);
   EXPECT_TRUE(plan_linear(layer(1, 4096, 3072), kHopper).fuses_norm());
   EXPECT_FALSE(plan_linear(layer(16, 2048, 3072), kHopper).fuses_norm());
 }
@@ -44,7 +46,7 @@ TEST(LinearPlan, ChoosesByShapeFormatAndGpu) {
 TEST(LinearPlan, SkinnyLaunchesStayWithinEveryGpusLimits) {
   for (const GpuLimits& gpu : {kTuring, kAda, kHopper}) {
     for (const WeightFormat format :
-         {WeightFormat::f32, WeightFormat::bf16, WeightFormat::q8_0, WeightFormat::q4_0}) {
+         {WeightFormat::f32, WeightFormat::bf16, WeightFormat::q8_0, WeightFormat::q4_0, WeightFormat::fp8}) {
       for (int64_t rows = 1; rows <= skinny::kMaxRows; ++rows) {
         for (int64_t inputs = 32; inputs < 70000; inputs += 32 + inputs / 128 * 32) {
           const int64_t outputs = 7 + (inputs * 997 + rows) % 200000;

@@ -9,7 +9,7 @@ namespace treadle::cuda {
 /// For a layer whose plan names one of these kernels, and has fused its norm, if it has one.
 inline void linear(const kernels::LinearArgs& args, const Queue& queue) {
   const LinearPlan plan = plan_linear(args, queue.gpu);
-  if (plan.uses_gemm() || (args.norm.weight != nullptr && !plan.fuses_norm()))
+  if (!plan.has_own_kernel() || (args.norm.weight != nullptr && !plan.fuses_norm()))
     throw ValueError("linear: this layer needs a separate norm or the general product; see plan_linear");
   if (args.weight.has_blocks()) {
     return blocks::visit_format(args.weight.block_format, [&]<class F>(F) {

@@ -1,10 +1,11 @@
-// How both devices hold a quantised matrix: in panels of 16 rows, whose blocks are rearranged into one form.
+// How a quantised matrix is held: in panels of 16 rows, whose blocks are rearranged into one form.
 //
 // A block of a panel is its f16 scales, its f16 offsets, its int8 group scales and group offsets, each for 16
 // rows side by side, and then its codes, in steps of 32 columns. A step is a plane of low bits and one of
-// high bits. A plane is made of lines, in which each row has four bytes: their lowest bits belong to a quad
-// of neighbouring columns, the next bits to the next quad, and so on. One shift and one mask of a line thus
-// give what an int8 dot product takes. No bit is lost, and few are added.
+// high bits. On the CPU a plane is made of lines, in which each row has four bytes: their lowest bits belong
+// to a quad of neighbouring columns, the next bits to the next quad, and so on. One shift and one mask of a
+// line thus give what an int8 dot product takes. cuda/block_fragments.cuh has the GPU's order. No bit is
+// lost, and few are added.
 #pragma once
 
 #include <treadle/core/integers.hpp>

@@ -13,7 +13,7 @@
 
 namespace treadle::blocks {
 
-/// What a kernel must know to turn codes into integers. Formats that agree on it share their kernels.
+/// What a kernel must know to turn codes into integers.
 struct Coding {
   int low_bits;
   int high_bits = 0;
@@ -170,18 +170,6 @@ struct Format : Block<kFormat> {
   static constexpr bool kHasGroups = kWeights > 32;
   static constexpr bool kHasOffsets = Block<kFormat>::kOffsetByte >= 0;
 };
-
-/// A Coding as a type, since nvcc cannot launch a kernel that has a struct as a template argument.
-template <int kLowBits, int kHighBits, int kGroupWeights, bool kUsesLevels>
-struct CodingType {
-  static TREADLE_INLINE constexpr Coding coding() {
-    return {kLowBits, kHighBits, kGroupWeights, kUsesLevels};
-  }
-};
-
-template <class F>
-using CodingOf =
-    CodingType<F::kCoding.low_bits, F::kCoding.high_bits, F::kCoding.group_weights, F::kCoding.uses_levels>;
 
 /// Calls `visitor` with the Format, if it is one of blocks.
 template <class Visitor>

@@ -171,11 +171,12 @@ struct LinearPlan {
   enum class Kernel : uint8_t {
     skinny,
     unpacking,
+    slices,    // of skinny::kMaxRows rows, each a layer of its own
     gemm,      // of product_of; quantised weights must be unpacked first
     fp8_gemm,  // the same, with x rounded to FP8 like the weights
   };
 
-  bool uses_gemm() const { return kernel >= Kernel::gemm; }
+  bool has_own_kernel() const { return kernel <= Kernel::unpacking; }
   bool fuses_norm() const { return kernel == Kernel::skinny && skinny.fuses_norm; }
 
   Kernel kernel;
@@ -199,7 +200,13 @@ inline LinearPlan plan_linear(const kernels::LinearArgs& args, const GpuLimits& 
   }
   if (args.weight.row_scales != nullptr && gpu.has_wgmma && args.rows > skinny::kMaxFp8Rows)
     return {Kernel::fp8_gemm};
-  if (!can_unpack) return {Kernel::gemm};
+  if (!can_unpack) {
+    // Unpacking a whole matrix costs as much as a few passes over it, and for a large one, too much memory.
+    const bool prefers_slices =
+        args.rows <= 4 * skinny::kMaxRows || args.weight.rows * args.weight.columns > 1 << 27;
+    return {args.weight.is_quantized() && args.rows > skinny::kMaxRows && prefers_slices ? Kernel::slices
+                                                                                         : Kernel::gemm};
+  }
   const unpacking::Plan plan = unpacking::plan(args, gpu);
   return {Kernel::unpacking,
           plan.splits > 1 ? plan.splits * args.rows * round_up(args.weight.rows, 8) * 4 : 0,
