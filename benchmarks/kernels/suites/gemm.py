@@ -141,6 +141,7 @@ EPILOGUES = (
     {"bias": True, "activation": "gelu_tanh"},
     {"bias": True, "activation": "silu", "gated": True},
     {"bias": True, "residual": F32, "out": F32},
+    {"bias": True, "residual": BF16},
     {"out": F32},
     {"bias": True, "residual": BF16, "activation": "relu"},
     {"gated": True, "activation": "silu", "residual": F32, "scales": "each"},
@@ -155,7 +156,7 @@ SUITES = [
         checked=[Case(*shape, layout) for shape, layout in product(SMALL, LAYOUTS)]
         + [Case(*shape, LAYOUTS[i % 4]) for i, shape in enumerate(WIDE)]
         + [Case(*shape, **epilogue) for shape, epilogue in product(FUSED + HOPPER_FUSED, EPILOGUES)]
-        + [Case(*shape, **epilogue) for shape, epilogue in product(WIDE[:7], EPILOGUES[3:5])]
+        + [Case(*shape, **epilogue) for shape, epilogue in product(WIDE[:7], EPILOGUES[3:6])]
         + [Case(136, 200, 72, layout, batch=(size,)) for layout, size in product(LAYOUTS, (3, 70))]
         + [Case(136, 200, 72, layout, shift=1, batch=(2,)) for layout in LAYOUTS],
         timed=training(BF16),
@@ -166,7 +167,8 @@ SUITES = [
         "gemm f16",
         gemm,
         checked=[Case(*shape, layout, F16) for shape, layout in product([SMALL[5], WIDE[-2]], LAYOUTS)]
-        + [Case(*shape, "NT", F16, **EPILOGUES[2]) for shape in FUSED],
+        + [Case(*shape, "NT", F16, activation="gelu_tanh", gated=True) for shape in FUSED]
+        + [Case(*shape, "NN", F16, residual=F16, batch=(2,)) for shape in FUSED],
         timed=training(F16),
         peer="cuBLAS",
         gate=Gate(1.0, least=0.85),

@@ -53,10 +53,12 @@ TEST(GemmPlan, EachWriterGetsOnlyItsOwnEpiloguesAndWidths) {
     return std::pair(plan.writer, plan.tile_columns % 64);
   };
   gemm.gated = true, gemm.activation = Activation::silu;
-  EXPECT_EQ(chosen(), std::pair(rounding, 32));
+  EXPECT_EQ(chosen(), std::pair(fusing, 32));
   gemm.activation = Activation::identity;
   EXPECT_EQ(chosen(), std::pair(general, 0));
-  gemm.gated = false, gemm.out.dtype = DType::f32;
+  gemm.gated = false;
+  EXPECT_EQ(chosen(), std::pair(rounding, 32));
+  gemm.out.dtype = DType::f32;
   EXPECT_EQ(chosen(), std::pair(adding, 0));
   gemm.columns += 4;
   EXPECT_EQ(chosen(), std::pair(general, 0));

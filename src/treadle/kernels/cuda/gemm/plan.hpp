@@ -18,7 +18,7 @@ inline constexpr int kMostSplits = 8;  // the largest cluster that every Hopper 
 struct GemmPlan {
   enum class Kernel : uint8_t { plain, tiled, persistent, split };
 
-  enum class Writer : uint8_t { general, rounding, adding };  // see writer.cuh
+  enum class Writer : uint8_t { general, adding, rounding, fusing };  // the last two are RoundingWriters
 
   /// The shared memory that a block on Hopper has for its stages.
   static constexpr int ring_bytes(Kernel kernel, int per_sm = 1) {
@@ -36,6 +36,7 @@ struct GemmPlan {
   int64_t a_copy_bytes = 0;              // unless 0, the operand is repacked first
   int64_t b_copy_bytes = 0;
 
+  bool rounds() const { return writer >= Writer::rounding; }
   int64_t workspace_bytes() const { return a_copy_bytes + b_copy_bytes; }
 };
 
@@ -107,13 +108,15 @@ inline int64_t copy_bytes(const Gemm& gemm, const Operand& x, int64_t lines, con
 
 inline GemmPlan::Writer writer_for(const Gemm& gemm) {
   using enum GemmPlan::Writer;
-  const bool rounds = size_of(gemm.out.dtype) == 2 && gemm.residual.data == nullptr;
+  const bool rounds = size_of(gemm.out.dtype) == 2, has_residual = gemm.residual.data != nullptr;
   const bool is_linear = gemm.activation == Activation::identity && !gemm.gated;
   const bool is_8_bit = bytes_of(gemm.precision) == 1;
   if (gemm.has_scales() && !is_8_bit) return general;
-  if (rounds && (is_linear || gemm.has_logistic_activation())) return rounding;
-  const bool is_f32 = gemm.out.dtype == DType::f32 && gemm.residual.dtype == DType::f32;
-  return is_f32 && is_linear && !is_8_bit && gemm.has_aligned_outputs() ? adding : general;
+  if (rounds && !has_residual)
+    return is_linear ? rounding : gemm.has_logistic_activation() ? fusing : general;
+  const bool only_adds = is_linear && !is_8_bit && gemm.has_aligned_outputs() &&
+                         (!has_residual || gemm.residual.dtype == gemm.out.dtype);
+  return !only_adds ? general : rounds ? fusing : adding;
 }
 
 inline int64_t tile_count(const Gemm& gemm, int rows, int columns) {
@@ -147,7 +150,8 @@ inline double cycles_on_hopper(const Gemm& gemm, const GemmPlan& plan, int64_t s
   const double reading_b = static_cast<double>(gemm.columns) * static_cast<double>(steps) / 21;
 
   const double results = rows * plan.tile_columns;
-  const bool parks = is_split && (splits > 1 || plan.writer != GemmPlan::Writer::rounding);
+  const bool parks = is_split && (splits > 1 || !plan.rounds() ||
+                                  (plan.writer == GemmPlan::Writer::fusing && plan.tile_rows > 64));
   const double writing = splits > 1 ? results * crowding / 2.1 + 1080 + 100 * splits
                                     : results / (parks ? 2.1 : 23) + (is_split ? 900 : 720);
   // With a constant b, a kernel that starts early has its first tiles before they are needed.
@@ -179,7 +183,7 @@ inline GemmPlan tiles_on_hopper(const Gemm& gemm, const GpuLimits& gpu) {
     for (const int per_sm : {1, 2}) consider_splits(64, 64, per_sm);
     return best;
   }
-  const int width_step = writer == GemmPlan::Writer::rounding ? 32 : 64;
+  const int width_step = writer >= GemmPlan::Writer::rounding ? 32 : 64;
   for (int columns = 256; columns >= (is_wide ? 64 : 256); columns -= width_step) {
     for (const int cluster : {1, 2}) consider({persistent, 128, columns, cluster, 1, writer});
   }

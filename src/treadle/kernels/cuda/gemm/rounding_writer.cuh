@@ -1,13 +1,17 @@
-// The writer for 16-bit results without a residual. Rounded, they fit in half the registers, and wait there
-// to be stored a strip at a time behind the next tile's products. The activation, if any, is a
-// LogisticActivation, and only 8-bit operands may have scales.
+// The writer for 16-bit results. Rounded, they fit in half the registers, and wait there to be stored a strip
+// at a time behind the next tile's products. Once they are gone, that tile's residual arrives in their place.
 #pragma once
+
+#include <utility>
 
 #include <treadle/kernels/cuda/gemm/writer.cuh>
 
 namespace treadle::cuda::hopper {
 
-template <int kColumns, class Kind>
+/// Without kFuses there is only a bias, and for 8-bit operands, scales. With it there may also be a
+/// LogisticActivation, gated or not; or else, for wider operands, an aligned residual of the result's dtype.
+/// The two are compiled apart since a short product notices even the code that it jumps over.
+template <int kColumns, class Kind, bool kFuses>
 class RoundingWriter {
  public:
   using Sum = SumOf<Kind>;
@@ -21,35 +25,40 @@ class RoundingWriter {
     } else {
       begin_at_bias(gemm_, corner, sums);
     }
+    next_ = corner, needs_residual_ = has_residual();
   }
 
   __device__ void take(const Sum (&sums)[kColumns / 2], Corner corner) {
 #pragma unroll 1
-    while (kWaits && stored_ < columns_) advance();  // after a product of very few steps
+    while (kWaits && (stored_ < columns_ || needs_residual_)) advance();  // after a product of very few steps
     float y[kColumns / 2];
 #pragma unroll
     for (int i = 0; i < kColumns / 2; ++i) y[i] = static_cast<float>(sums[i]);
     if constexpr (kScales) scale_and_shift(y, corner);
-    if (gemm_.gated) {
+    if (has_residual()) add_residual(y);
+    if (is_gated()) {
       gate_and_round(y);
     } else {
       activate_and_round(y);
     }
-    to_ = static_cast<uint16_t*>(gemm_.out.data) + corner.offset_in(gemm_);
+    to_ = static_cast<uint16_t*>(gemm_.out.data) + offset_of(corner);
     rows_ = static_cast<int>(gemm_.rows) - corner.row;
-    columns_ = min(static_cast<int>(gemm_.columns) - corner.column, kColumns) >> (gemm_.gated ? 1 : 0);
+    columns_ = min(static_cast<int>(gemm_.columns) - corner.column, kColumns) >> (is_gated() ? 1 : 0);
     stored_ = 0;
     if constexpr (!kWaits) store_at_once();
   }
 
   __device__ void advance() {
-    if (stored_ >= columns_) return;
+    if (stored_ >= columns_) {
+      if (std::exchange(needs_residual_, false)) load_residual();
+      return;
+    }
 #pragma unroll
     for (int column = 0; column < kColumns; column += Strip::kColumns) {
       // Told that they are equal, the compiler would index the registers, and so move them to memory.
       if (column <= stored_ && stored_ < column + Strip::kColumns) staging_.fill(waiting_ + column / 16);
     }
-    staging_.store(to_ + stored_, gemm_.width(), rows_, columns_ - stored_, is_aligned());
+    staging_.store(to_ + stored_, width(), rows_, columns_ - stored_, is_aligned());
     stored_ += Strip::kColumns;
   }
 
@@ -58,11 +67,18 @@ class RoundingWriter {
   }
 
  private:
+  static constexpr int kPieces = (kColumns + 63) / 64 * 4;  // of 16 bytes, that a lane has of whole strips
   static constexpr bool kScales = !std::is_same_v<Kind, WideFloats>;
   static constexpr bool kWaits = !std::is_same_v<Kind, Float8>;  // whose second sums need the registers
 
+  __device__ bool is_gated() const { return kFuses && gemm_.gated; }
+  __device__ bool has_residual() const { return kFuses && !kScales && gemm_.residual.data != nullptr; }
+  __device__ int64_t width() const { return is_gated() ? gemm_.columns / 2 : gemm_.columns; }
+  __device__ int64_t offset_of(Corner at) const {
+    return kFuses ? at.offset_in(gemm_) : (at.matrix * gemm_.rows + at.row) * gemm_.columns + at.column;
+  }
   __device__ bool is_aligned() const {
-    return (reinterpret_cast<uintptr_t>(gemm_.out.data) | 2 * gemm_.width()) % kVectorBytes == 0;
+    return (reinterpret_cast<uintptr_t>(gemm_.out.data) | 2 * width()) % kVectorBytes == 0;
   }
 
   /// Nothing hides this, so the usual case is straight-line code.
@@ -70,9 +86,8 @@ class RoundingWriter {
     if (is_aligned()) {
 #pragma unroll
       for (int column = 0; column < kColumns; column += Strip::kColumns) {
-        if (column >= columns_) break;
         staging_.fill(waiting_ + column / 16);
-        staging_.store(to_ + column, gemm_.width(), rows_, columns_ - column);
+        staging_.store(to_ + column, width(), rows_, columns_ - column);
       }
     } else {
 #pragma unroll 1
@@ -97,8 +112,44 @@ class RoundingWriter {
       for_each_column(gemm_, corner, y, gemm_.bias, [](float& sum, float bias) { sum += bias; });
   }
 
+  /// Whole lines at a time: piece i of a lane is in row 4 (i % 4) + lane / 8 of strip i / 4.
+  __device__ void load_residual() {
+    const Corner first = next_.moved(lane_index() / 8, lane_index() % 8 * 8);
+    const uint16_t* from = static_cast<const uint16_t*>(gemm_.residual.data) + offset_of(first);
+    const int rows = static_cast<int>(gemm_.rows) - first.row;
+    const int columns = min(static_cast<int>(gemm_.columns), next_.column + kColumns) - first.column;
+#pragma unroll
+    for (int i = 0; i < kPieces; ++i) {
+      const int row = i % 4 * 4, column = i / 4 * Strip::kColumns;
+      waiting_[i] = stream_vector(from + row * gemm_.columns + column, row < rows && column < columns);
+    }
+  }
+
+  /// The pieces pass through the strip, to come out as fragments.
+  __device__ void add_residual(float (&y)[kColumns / 2]) {
+    const auto add = [&]<class T>(T) {
+#pragma unroll
+      for (int strip = 0; strip < kPieces / 4; ++strip) {
+        __syncwarp();
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          *reinterpret_cast<uint4*>(staging_.tile.at(4 * i + lane_index() / 8, lane_index() % 8 * 8)) =
+              waiting_[4 * strip + i];
+        }
+        __syncwarp();
+#pragma unroll
+        for (int i = 4 * strip; i < min(4 * strip + 4, kColumns / 16); ++i) {
+          const uint4 fragment = staging_.tile.fragment(0, i % 4 * 16);
+#pragma unroll
+          for (int j = 0; j < 8; ++j) y[8 * i + j] += element_of<T>(fragment, j);
+        }
+      }
+    };
+    gemm_.out.dtype == DType::bf16 ? add(BFloat16()) : add(Float16());
+  }
+
   __device__ void activate_and_round(float (&y)[kColumns / 2]) {
-    if (gemm_.activation != Activation::identity) {
+    if (kFuses && gemm_.activation != Activation::identity) {
       const LogisticActivation activate(gemm_.activation);
 #pragma unroll
       for (int i = 0; i < kColumns / 2; ++i) y[i] = activate(y[i]);
@@ -138,9 +189,11 @@ class RoundingWriter {
 
   const Gemm& gemm_;
   Staging& staging_;
-  uint4 waiting_[(kColumns + 63) / 64 * 4];
+  uint4 waiting_[kPieces];
   uint16_t* to_;
   int rows_, columns_ = 0, stored_ = 0;
+  Corner next_;  // of the tile that is being multiplied
+  bool needs_residual_ = false;
 };
 
 }  // namespace treadle::cuda::hopper

@@ -39,6 +39,11 @@ struct Shared : Pipeline<Kind, kGroups, kColumns, GemmPlan::ring_bytes(GemmPlan:
   Barrier received;
 };
 
+/// Whether a tile that is not split may have a fusing writer. Taller tiles have the persistent kernel for
+/// that.
+template <int kGroups>
+inline constexpr bool kFuses = kGroups == 1;
+
 /// Worked out by the host, since a division takes a noticeable part of a short product.
 struct Shares {
   __device__ Stretch steps_of(int split) const {
@@ -87,10 +92,11 @@ __global__ void __launch_bounds__(kBlockThreads<kGroups>, kPerSm)
   look_ahead(threadIdx.x);
 
   typename Storage::Sums sums;
-  RoundingWriter<kColumns, Kind> writer(gemm, reinterpret_cast<Strip*>(shared.room)[warp_index()]);
+  RoundingWriter<kColumns, Kind, kFuses<kGroups>> writer(gemm,
+                                                         reinterpret_cast<Strip*>(shared.room)[warp_index()]);
   if (multiplies) {
     typename Storage::Turn turn;
-    shares.rounds_alone ? writer.begin(sums.values, tile) : sums.clear();
+    shares.rounds_alone ? writer.begin(sums.values, tile.moved(16 * warp, 0)) : sums.clear();
     shared.multiply(gemm, sums, steps.count, turn, [&](auto used) { shared.ring.release(used); }, [] {});
   }
   __syncthreads();  // the stages are free
@@ -136,9 +142,10 @@ void run(const Gemm& gemm, const GemmPlan& plan, const Queue& queue) {
   constexpr int kRows = kGroups * kGroupRows;
   const int splits = plan.cluster;
   const Sources sources(gemm, plan);
-  const Shares shares = {splits, sources.steps / splits, sources.steps % splits,
-                         ceil_div(std::min(kRows, sources.a.lines), splits),
-                         splits == 1 && plan.writer == GemmPlan::Writer::rounding};
+  const Shares shares = {
+      splits, sources.steps / splits, sources.steps % splits,
+      ceil_div(std::min(kRows, sources.a.lines), splits),
+      splits == 1 && (kFuses<kGroups> ? plan.rounds() : plan.writer == GemmPlan::Writer::rounding)};
   const dim3 blocks(ceil_div(gemm.columns, kColumns) * splits, ceil_div(gemm.rows, kRows), gemm.batch);
   launch(queue, kernel<Kind, kGroups, kColumns, kPerSm>,
          {blocks, kBlockThreads<kGroups>, kPanelStorageBytes<Shared<Kind, kGroups, kColumns, kPerSm>>,
