@@ -38,12 +38,10 @@ class TrainingProgress {
                *settings.precision, plan.device, plan.ranks > 1 ? fmt::format(", {} ranks", plan.ranks) : "");
     fmt::print(stderr, "data: {} rows of {} tokens, and {} for validation\n", with_commas(plan.training_rows),
                with_commas(*settings.context), with_commas(plan.validation_rows));
-    fmt::print(
-        stderr, "plan: {} steps of {} tokens ({:.3g} epochs), learning rate {}{}\n", with_commas(steps_),
-        with_commas(rows * *settings.context),
-        static_cast<double>(steps_) * static_cast<double>(rows) / static_cast<double>(plan.training_rows),
-        *settings.learning_rate,
-        plan.steps_done > 0 ? fmt::format("; resuming after step {}", plan.steps_done) : "");
+    fmt::print(stderr, "plan: {} steps of {} tokens ({:.3g} epochs), learning rate {}{}\n",
+               with_commas(steps_), with_commas(rows * *settings.context), *settings.epochs,
+               *settings.learning_rate,
+               plan.steps_done > 0 ? fmt::format("; resuming after step {}", plan.steps_done) : "");
   }
 
   void show(const TrainStep& step) {

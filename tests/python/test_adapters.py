@@ -124,6 +124,18 @@ def test_commands_take_an_adapter_and_convert_merges_it(cli, llama, adapter, tmp
         assert adapted == merged != base
 
 
+@pytest.mark.parametrize("name", ["merged", "merged.gguf"])
+def test_an_adapter_of_nans_is_not_merged(cli, llama, adapter, tmp_path, name):
+    file = shutil.copytree(adapter, tmp_path / "adapter") / "adapter_model.safetensors"
+    save_file({key: tensor * torch.nan for key, tensor in load_file(file).items()}, file)
+    error = cli("convert", "-m", llama, "--adapter", file.parent, "-o", tmp_path / name, status=1).stderr
+    assert "q_proj.weight has values that are not finite" in error and not (tmp_path / name).exists()
+
+
+def test_an_adapter_is_not_taken_for_a_model(cli, adapter):
+    assert "pass this folder as --adapter" in cli("generate", "-m", adapter, "a", status=1).stderr
+
+
 def test_a_quantised_base_does_not_round_the_adapter_away(cli, llama, adapter, tmp_path, device):
     base = tmp_path / "base.gguf"
     cli("convert", "-m", llama, "--weights", "q4_0", "-o", base)

@@ -24,6 +24,7 @@ from checkpoints import (
     save_byte_tokenizer,
 )
 from safetensors.torch import load_file, save_file
+from serving import Server
 from training_runs import (
     as_document,
     assert_same_bits,
@@ -187,9 +188,9 @@ def test_resume_refuses_what_it_cannot_honour(train, tiny_model, tmp_path):
     (tmp_path / "other.txt").write_text(prose(150).replace("foot", "feet", 1))
     assert "the data has changed" in train(data=tmp_path / "other.txt", resume=True, status=1).stderr
     other = shutil.copytree(tiny_model, tmp_path / "other")
-    save_file(
-        {k: v * 2 for k, v in load_file(other / "model.safetensors").items()}, other / "model.safetensors"
-    )
+    weights = load_file(other / "model.safetensors")
+    weights["transformer.wte.weight"][100, 3] += 1
+    save_file(weights, other / "model.safetensors")
     assert "the model has changed" in train(model=other, resume=True, status=1).stderr
     assert checkpoint_file(tmp_path / "out").read_bytes() == before
 
@@ -236,6 +237,78 @@ def test_a_model_is_not_overwritten_unasked(train, tiny_model, tiny_sharded_mode
     assert [file.name for file in out.glob("model*")] == ["model.safetensors"]
     assert (out / "notes.txt").read_text() == "mine"
     assert "holds an earlier run" in train(status=1).stderr
+
+
+@pytest.mark.parametrize("name", ["metrics.jsonl", "loss.svg", "checkpoint/scratch/notes.txt"])
+def test_other_files_are_not_overwritten_unasked(train, tmp_path, name):
+    (file := tmp_path / "out" / name).parent.mkdir(parents=True)
+    file.write_text("mine")
+    assert "already exists" in train(status=1).stderr
+    assert file.read_text() == "mine"
+
+
+def test_metrics_replace_neither_data_nor_history(train, tmp_path):
+    data = write_records(tmp_path / "a.jsonl", [{"text": "mine"}])
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/metrics.jsonl").symlink_to(data)
+    assert "would write its metrics there" in train(data=data, force=True, status=1).stderr
+    train(force=True, steps=2, **SMALL)
+    assert json.loads(data.read_text()) == {"text": "mine"}
+    assert "--no-save would replace" in train(force=True, no_save=True, status=1).stderr
+    assert list(metrics(tmp_path / "out", "loss")) == [1, 2]
+
+
+@pytest.mark.parametrize(("kind", "name"), [({}, "adapter_config.json"), ({"lora": 2}, "config.json")])
+def test_resuming_keeps_the_template_and_the_models_of_others(train, tmp_path, kind, name):
+    assert "has no checkpoint" in train(resume=True, minutes=0, status=1).stderr
+    (template := tmp_path / "chatml.jinja").write_text(CHATML)
+    train(steps=1, template=template, **SMALL | kind)
+    (foreign := tmp_path / "out" / name).write_text("{}")
+    assert "that this run did not write" in train(resume=True, status=1).stderr
+    foreign.unlink()
+    train(resume=True, minutes=0)
+    assert (tmp_path / "out/chat_template.jinja").read_text() == CHATML
+
+
+def test_epochs_count_rows(train, tmp_path):
+    data = write_records(tmp_path / "a.jsonl", [{"prompt": "a" * 9, "completion": "b" * 6}] * 8)
+    assert "1 steps of 128 tokens (1 epochs)" in train(data=data, context=16).stderr
+    assert "9 steps of 32 tokens (3 epochs)" in train(data=data, resume=True, batch=2, epochs=3).stderr
+    assert load_file(checkpoint_file(tmp_path / "out"))["position"] == 24
+
+
+def test_a_bf16_model_is_saved_as_it_was_validated(train, tiny_model, tmp_path):
+    load_reference(tiny_model).bfloat16().save_pretrained(base := tmp_path / "base")
+    save_byte_tokenizer(base)
+    (data := tmp_path / "a.txt").write_text(prose(12))
+    result = json.loads(train(model=base, data=data, validation_data=data, context=96, json=True).stdout)
+    loss = mean_loss(load_reference(tmp_path / "out"), [as_document(base, prose(12))])
+    assert loss.item() == pytest.approx(result["validation_loss"], rel=1e-5)
+
+
+def test_weights_that_overflow_are_not_saved(train, tiny_model, tmp_path):
+    base = shutil.copytree(tiny_model, tmp_path / "base")
+    weights = load_file(base / "model.safetensors")
+    weights["transformer.wpe.weight"][-1, 0] = 1e6
+    save_file(weights, base / "model.safetensors")
+    assert "not finite as f16" in train(model=base, weights="f16", steps=1, status=1, **SMALL).stderr
+    assert saved_steps(tmp_path / "out") == 1 and not (tmp_path / "out/config.json").exists()
+
+
+@pytest.mark.parametrize("kind", [{}, {"lora": 8}], ids=["full", "lora"])
+def test_the_result_is_served_with_its_template(train, cli, tmp_path, kind):
+    base = save_chat_model(tmp_path / "base", template=None, eos_token_id=258, num_hidden_layers=1)
+    (template := tmp_path / "chatml.jinja").write_text(CHATML)
+    data = write_records(tmp_path / "a.jsonl", [{"prompt": "cat", "completion": "meow"}])
+    train(model=base, data=data, template=template, context=32, steps=100, lr=5e-3, **kind)
+    models = [[tmp_path / "out"]]
+    if kind:
+        models = [[base, "--adapter", tmp_path / "out"], [tmp_path / "merged"], [tmp_path / "merged.gguf"]]
+        for [merged] in models[1:]:
+            cli("convert", "-m", *models[0], "-o", merged)
+    for model in models:
+        with Server(*model, "--device", "cpu") as server:
+            assert server.chat("cat", temperature=0, max_tokens=9).choices[0].message.content == "meow"
 
 
 @pytest.mark.parametrize(

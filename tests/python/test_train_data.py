@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 import pytest
-from chat_models import CALL, RESULT, SYSTEM, TOOLS, assistant, save_chat_model, user
+from chat_models import CALL, CHATML, RESULT, SYSTEM, TOOLS, assistant, save_chat_model, user
 from checkpoints import load_reference
 from training_runs import assert_same_bits, mean_loss, metrics, prose, train_arguments, write_records
 from transformers import AutoTokenizer
@@ -106,6 +106,21 @@ def test_each_answer_follows_the_prompt_that_serving_would_give(
         documents.append([prompt, render(chat(CALL)[: answer + 1]).removeprefix(prompt).rstrip()])
     data = write_records(tmp_path / "a.jsonl", [{"messages": chat(quoted), "tools": TOOLS}])
     check_documents(chat_model, data, documents, context=1200, template=template)
+
+
+def test_templates_see_a_fixed_date(check_documents, chat_model, tmp_path):
+    (template := tmp_path / "dated.jinja").write_text("{{ strftime_now('%a %d %b %Y') }}" + CHATML)
+    data = write_records(tmp_path / "a.jsonl", [{"prompt": "A", "completion": "B"}])
+    documents = [["Fri 26 Jul 2024" + turn("user", "A") + ANSWER, "B<|im_end|>"]]
+    check_documents(chat_model, data, documents, context=64, template=template)
+
+
+def test_a_base_model_ends_its_answer_right_after_the_turn(check_documents, tmp_path):
+    base = save_chat_model(tmp_path / "base", template=None, eos_token_id=END_OF_TEXT)
+    (template := tmp_path / "chatml.jinja").write_text(CHATML)
+    data = write_records(tmp_path / "a.jsonl", [{"prompt": "A", "completion": "B "}])
+    documents = [[turn("user", "A") + ANSWER, "B <|im_end|><|endoftext|>"]]
+    check_documents(base, data, documents, context=64, template=template)
 
 
 def test_a_model_without_a_template_continues_the_prompt(check_documents, tiny_model, tmp_path):

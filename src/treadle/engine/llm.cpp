@@ -55,8 +55,9 @@ LLM LLM::load(const std::string& model, const LoadOptions& options) {
   const std::unique_ptr<Checkpoint> checkpoint = open_with_adapter(path, options.adapter, options.weights);
   Tokenizer tokenizer = Tokenizer::load(path);
   ChatTemplate chat_template = ChatTemplate::load(path, tokenizer);
-  if (options.chat_template)
-    chat_template = ChatTemplate(*options.chat_template, chat_template.special_tokens());
+  if (const auto source =
+          options.chat_template ? options.chat_template : read_adapter_template(options.adapter))
+    chat_template = ChatTemplate(*source, chat_template.special_tokens());
   GenerationConfig defaults = GenerationConfig::read(path);
   if (tokenizer.eos()) defaults.stop_tokens.push_back(*tokenizer.eos());
   EngineOptions engine_options = options.engine_options();

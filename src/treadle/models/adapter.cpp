@@ -109,6 +109,12 @@ std::map<std::string, LowRankUpdate> read_adapter(const fs::path& folder, const 
   return updates;
 }
 
+std::optional<std::string> read_adapter_template(const std::optional<std::string>& adapter) {
+  if (!adapter) return std::nullopt;
+  const fs::path file = fs::path(*adapter) / "chat_template.jinja";
+  return fs::exists(file) ? std::optional(read_file(file)) : std::nullopt;
+}
+
 void write_adapter(const fs::path& folder, const ModelSpec& spec, const AdapterSettings& settings,
                    const std::map<std::string, Tensor>& tensors) {
   std::map<std::string, Tensor> renamed;

@@ -21,6 +21,9 @@ struct LowRankUpdate {
 /// model.
 std::map<std::string, LowRankUpdate> read_adapter(const std::filesystem::path& folder, const ModelSpec& spec);
 
+/// The chat template that lies beside an adapter, if there is an adapter and it has one.
+std::optional<std::string> read_adapter_template(const std::optional<std::string>& adapter);
+
 struct AdapterSettings {
   std::string base_model;
   int64_t rank = 0;

@@ -5,6 +5,7 @@
 
 #include <treadle/core/check.hpp>
 #include <treadle/formats/gguf/names.hpp>
+#include <treadle/models/adapter.hpp>
 #include <treadle/models/folder_checkpoint.hpp>
 #include <treadle/models/gguf/checkpoint.hpp>
 #include <treadle/models/gguf/generation.hpp>
@@ -60,6 +61,9 @@ int64_t slice_rows(const ModelSpec& spec, const TensorSpec& tensor) {
 std::filesystem::path locate_supported_model(const std::string& model, const ProgressCallback& on_download) {
   std::filesystem::path path = locate_model(model, ModelFiles::config, on_download);
   if (gguf::is_gguf(path)) return path;
+  TREADLE_CHECK(exists(path / "config.json") || !exists(path / kAdapterConfigFile),
+                "{} holds an adapter, not a model; name its base model, and pass this folder as --adapter",
+                model);
   describe_model(Config::read(path / "config.json"));
   return locate_model(model, ModelFiles::all, on_download);
 }

@@ -36,6 +36,7 @@ void convert_to_folder(const fs::path& source, const fs::path& folder, const Con
   };
   write_folder_atomically(folder, [&](const fs::path& temporary) {
     write_tokenizer_files(source, temporary);
+    if (const auto own = read_adapter_template(options.adapter)) write_chat_template(*own, temporary);
     write_model_files(source, checkpoint->spec(), dtype, read, temporary);
   });
 }

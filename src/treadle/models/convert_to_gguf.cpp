@@ -4,6 +4,7 @@
 #include <treadle/models/gguf/generation.hpp>
 #include <treadle/models/gguf/layout.hpp>
 #include <treadle/models/gguf/settings.hpp>
+#include <treadle/models/model_folder.hpp>
 #include <treadle/text/gguf/embedded.hpp>
 #include <treadle/text/hub/folder.hpp>
 
@@ -47,6 +48,8 @@ void convert_to_gguf(const fs::path& source, const fs::path& file, const Convert
   const bool from_gguf = gguf::is_gguf(source);
   GgufSettings settings =
       from_gguf ? GgufSettings::read(Gguf(source)) : settings_of_folder(source, spec, file.stem().string());
+  if (const auto own = read_adapter_template(options.adapter))
+    text::embed_template(ChatTemplate(*own), settings.metadata);
   if (weights || !from_gguf) {
     settings.metadata.set("general.file_type",
                           info_of(weights.value_or(plain_weights(spec.dtype))).gguf_file_type);
@@ -68,8 +71,10 @@ void convert_to_gguf(const fs::path& source, const fs::path& file, const Convert
   save_gguf(file, settings.metadata, table, [&](size_t index, const RowSink& sink) {
     if (index == tensors.size()) return sink(Tensor::from_vector(settings.rotary_divisors));
     options.on_tensor();
-    checkpoint->read(tensors[index], table[index].format,
-                     [&](const Tensor& rows) { sink(to_gguf_layout(spec, tensors[index], rows)); });
+    checkpoint->read(tensors[index], table[index].format, [&](const Tensor& rows) {
+      if (is_floating(rows.dtype())) check_finite_weights(tensors[index].name, rows);
+      sink(to_gguf_layout(spec, tensors[index], rows));
+    });
   });
 }
 

@@ -9,6 +9,8 @@
 #include <treadle/formats/safetensors.hpp>
 #include <treadle/models/gguf/generation.hpp>
 #include <treadle/models/gguf/settings.hpp>
+#include <treadle/ops/elementwise.hpp>
+#include <treadle/ops/reduce.hpp>
 #include <treadle/text/gguf/to_folder.hpp>
 
 namespace treadle {
@@ -51,6 +53,7 @@ void save_weights(const ModelSpec& spec, DType dtype, const std::function<Tensor
     std::map<std::string, Tensor> tensors;
     for (const TensorSpec& tensor : shards[i]) {
       tensors[tensor.name] = read(tensor).to(dtype);
+      check_finite_weights(tensor.name, tensors[tensor.name]);
       index["weight_map"][tensor.name] = file;
     }
     save_safetensors(folder / file, tensors);
@@ -73,6 +76,17 @@ void write_tokenizer_files(const fs::path& source, const fs::path& folder) {
       write_file(folder / name, read_file(source / name));
     }
   }
+}
+
+void write_chat_template(const std::string& source, const fs::path& folder) {
+  fs::remove_all(folder / "additional_chat_templates");
+  write_file(folder / "chat_template.jinja", source);
+}
+
+void check_finite_weights(const std::string& name, const Tensor& values) {
+  TREADLE_CHECK(all(isfinite(values)).item().integer() != 0, "{} has values that are not finite as {}{}",
+                name, values.dtype(),
+                values.dtype() == DType::f16 ? "; if they are only too large, use bf16 or f32" : "");
 }
 
 void write_model_files(const fs::path& source, const ModelSpec& spec, DType dtype,

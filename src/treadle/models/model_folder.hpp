@@ -18,6 +18,12 @@ inline constexpr const char* kFilesBesideWeights[] = {
 /// The tokenizer, chat templates and generation settings of `source`, which is a folder or a GGUF file.
 void write_tokenizer_files(const std::filesystem::path& source, const std::filesystem::path& folder);
 
+/// In place of any chat templates that `folder` has.
+void write_chat_template(const std::string& source, const std::filesystem::path& folder);
+
+/// Throws unless all of `values`, which are about to be saved as the tensor `name`, are finite.
+void check_finite_weights(const std::string& name, const Tensor& values);
+
 /// config.json, after that of `source`, which may also be such a file itself; and then the weights, each of
 /// which `read` gives in transformers' layout.
 void write_model_files(const std::filesystem::path& source, const ModelSpec& spec, DType dtype,

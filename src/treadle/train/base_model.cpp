@@ -52,9 +52,10 @@ Encoding read_encoding(const fs::path& path, const std::optional<std::string>& o
 
 }  // namespace
 
-BaseModel::BaseModel(const std::string& name, const TrainOptions& options, bool from_scratch)
+BaseModel::BaseModel(const std::string& name, const TrainOptions& options, bool from_scratch,
+                     std::optional<std::string> own_template)
     : name_(fs::exists(name) ? fs::canonical(name).string() : name),
-      own_template_(options.chat_template),
+      own_template_(std::move(own_template)),
       path_(locate_base(name, options, from_scratch)),
       tokenizer_path_(from_scratch ? locate_tokenizer(name, options) : path_),
       weights_(from_scratch ? nullptr : Checkpoint::open(path_)),
@@ -72,9 +73,7 @@ std::string BaseModel::fingerprint() const {
     const std::string config = read_file(fs::is_directory(path_) ? path_ / "config.json" : path_);
     add(config.data(), config.size());
   }
-  // The last block tells two models apart as well as all of them would.
-  for (const TensorSpec& tensor : spec_.tensors()) {
-    if (!weights_ || tensor.layer != std::ssize(spec_.blocks) - 1) continue;
+  for (const TensorSpec& tensor : weights_ ? spec_.tensors() : std::vector<TensorSpec>()) {
     weights_->read(tensor, weights_->format(tensor),
                    [&](const Tensor& rows) { add(rows.contiguous().raw_data(), rows.nbytes()); });
   }
@@ -102,15 +101,13 @@ void BaseModel::write_result(const TrainableModel& model, const TrainSettings& s
     for (const auto& [name, shape] : model.trained_tensors()) tensors[name] = model.weight(name);
     write_adapter(folder, spec_, {name_, *settings.lora, *settings.lora_alpha}, tensors);
   } else {
-    const DType dtype = settings.weights ? stored_dtype(info_of(*settings.weights).usual) : spec_.dtype;
+    // A short run moves most weights by less than a step of bf16, so the base's own dtype could undo it.
+    const DType dtype = settings.weights ? stored_dtype(info_of(*settings.weights).usual) : DType::f32;
     write_tokenizer_files(tokenizer_path_, folder);
     write_model_files(
         path_, spec_, dtype, [&](const TensorSpec& tensor) { return model.weight(tensor.name); }, folder);
   }
-  if (own_template_) {
-    fs::remove_all(folder / "additional_chat_templates");
-    write_file(folder / "chat_template.jinja", *own_template_);
-  }
+  if (own_template_) write_chat_template(*own_template_, folder);
 }
 
 }  // namespace treadle::training

@@ -8,7 +8,8 @@ namespace treadle::training {
 
 class BaseModel {
  public:
-  BaseModel(const std::string& name, const TrainOptions& options, bool from_scratch);
+  BaseModel(const std::string& name, const TrainOptions& options, bool from_scratch,
+            std::optional<std::string> own_template);
 
   const ModelSpec& spec() const { return spec_; }
   const Encoding& encoding() const { return encoding_; }

@@ -11,7 +11,8 @@
 
 namespace treadle::training {
 
-Metrics::Metrics(const std::filesystem::path& folder, int64_t steps_done) : file_(folder / "metrics.jsonl") {
+Metrics::Metrics(const std::filesystem::path& folder, int64_t steps_done) : file_(metrics_in(folder)) {
+  if (steps_done == 0 && std::filesystem::is_symlink(file_)) std::filesystem::remove(file_);
   if (std::filesystem::is_regular_file(file_))
     std::filesystem::resize_file(file_, steps_done > 0 ? read_earlier(steps_done) : 0);
   out_.open(file_, std::ios::binary | std::ios::app);
@@ -55,9 +56,9 @@ void Metrics::add(const TrainStep& step) {
 
 void Metrics::save() const {
   platform::sync_to_disk(file_);
-  const std::filesystem::path folder = file_.parent_path(), picture = scratch_in(folder) / "loss.svg";
+  const std::filesystem::path folder = file_.parent_path(), picture = loss_curve_in(scratch_in(folder));
   write_file(picture, draw_loss_curve(training_, validation_));
-  std::filesystem::rename(picture, folder / picture.filename());
+  std::filesystem::rename(picture, loss_curve_in(folder));
 }
 
 void Metrics::report_losses(TrainResult& result) const {

@@ -36,9 +36,47 @@ std::vector<fs::path> model_files_in(const fs::path& folder) {
   return files;
 }
 
+void check_data_is_safe(const TrainOptions& options) {
+  for (const auto* files : {&options.data, &options.validation_data}) {
+    for (const fs::path& file : *files) {
+      std::error_code absent;
+      TREADLE_CHECK(!fs::equivalent(file, metrics_in(options.output), absent),
+                    "{} is data, but the run would write its metrics there; choose another folder",
+                    file.string());
+    }
+  }
+}
+
+void check_nothing_is_lost(const TrainOptions& options, bool is_for_adapter) {
+  const fs::path& folder = options.output;
+  const std::string name = folder.string();
+  const bool has_checkpoint = fs::exists(checkpoint_in(folder));
+  TREADLE_CHECK(!has_checkpoint || !options.no_save,
+                "{} holds an earlier run, whose metrics --no-save would replace; choose another folder",
+                name);
+  if (options.force) return;
+  if (has_checkpoint) {
+    TREADLE_CHECK(options.resume,
+                  "{} holds an earlier run; pass --resume to go on with it, or --force to replace it", name);
+    TREADLE_CHECK(!fs::exists(folder / (is_for_adapter ? "config.json" : kAdapterConfigFile)),
+                  "{} holds {} that this run did not write; move it away, or add --force to replace it", name,
+                  is_for_adapter ? "a model" : "an adapter");
+    return;
+  }
+  TREADLE_CHECK(model_files_in(folder).empty(),
+                "{} already holds a model{}; choose another folder, or pass --force to replace it", name,
+                options.resume ? ", but no checkpoint to resume from" : "");
+  for (const fs::path& file : {metrics_in(folder), loss_curve_in(folder), scratch_in(folder)}) {
+    // A run that died before its first checkpoint leaves these.
+    TREADLE_CHECK(options.resume || !fs::exists(fs::symlink_status(file)),
+                  "{} already exists; choose another folder, or pass --force to replace it", file.string());
+  }
+}
+
 }  // namespace
 
-OutputFolder::OutputFolder(const TrainOptions& options, std::span<const fs::path> sources)
+OutputFolder::OutputFolder(const TrainOptions& options, bool is_for_adapter,
+                           std::span<const fs::path> sources)
     : path_(options.output) {
   const std::string name = path_.string();
   std::error_code error;
@@ -50,14 +88,8 @@ OutputFolder::OutputFolder(const TrainOptions& options, std::span<const fs::path
     TREADLE_CHECK(!fs::equivalent(source, path_) && !fs::equivalent(source, path_ / "config.json", error),
                   "{} holds the model that training starts from; choose another folder", name);
   }
-  if (fs::exists(checkpoint_in(path_))) {
-    TREADLE_CHECK(options.resume || options.force,
-                  "{} holds an earlier run; pass --resume to go on with it, or --force to replace it", name);
-  } else {
-    TREADLE_CHECK(options.force || model_files_in(path_).empty(),
-                  "{} already holds a model{}; choose another folder, or pass --force to replace it", name,
-                  options.resume ? ", but no checkpoint to resume from" : "");
-  }
+  check_data_is_safe(options);
+  check_nothing_is_lost(options, is_for_adapter);
   fs::remove_all(scratch_in(path_), error);
   fs::create_directories(scratch_in(path_), error);
   TREADLE_CHECK(!error, "cannot write to {}: {}", name, error.message());

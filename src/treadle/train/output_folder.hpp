@@ -12,6 +12,13 @@ inline std::filesystem::path checkpoint_in(const std::filesystem::path& folder) 
   return folder / "checkpoint" / "state.safetensors";
 }
 
+inline std::filesystem::path metrics_in(const std::filesystem::path& folder) {
+  return folder / "metrics.jsonl";
+}
+inline std::filesystem::path loss_curve_in(const std::filesystem::path& folder) {
+  return folder / "loss.svg";
+}
+
 /// For files that do not outlast the process. It is emptied when a run starts and ends.
 inline std::filesystem::path scratch_in(const std::filesystem::path& folder) {
   return folder / "checkpoint" / "scratch";
@@ -21,9 +28,10 @@ class OutputFolder {
  public:
   using Write = std::function<void(const std::filesystem::path&)>;
 
-  /// Refuses a folder that another run is using, that is one of `sources`, or that holds a model which the
-  /// options do not say to replace or resume.
-  OutputFolder(const TrainOptions& options, std::span<const std::filesystem::path> sources);
+  /// Refuses a folder that another run is using, that is one of `sources`, or that holds anything which the
+  /// run would replace, unless the options say to replace or resume it.
+  OutputFolder(const TrainOptions& options, bool is_for_adapter,
+               std::span<const std::filesystem::path> sources);
   ~OutputFolder();
   OutputFolder(const OutputFolder&) = delete;
   OutputFolder& operator=(const OutputFolder&) = delete;

@@ -4,12 +4,16 @@
 #include <nlohmann/json.hpp>
 
 #include <treadle/core/check.hpp>
+#include <treadle/text/jinja/fixed_time.hpp>
 #include <treadle/text/user_json.hpp>
 
 namespace treadle::training {
 namespace {
 
 constexpr std::string_view kRoles[] = {"system", "developer", "user", "assistant", "tool", "ipython"};
+
+/// Friday 26 July 2024, which Llama's templates fall back on. With today's, tomorrow's rows would differ.
+constexpr std::tm kTemplateDate = {.tm_mday = 26, .tm_mon = 6, .tm_year = 124, .tm_wday = 5, .tm_yday = 207};
 
 /// Null if it is absent: tables that are exported as JSON write their empty cells so.
 const UserJson& member(const UserJson& object, const char* key) {
@@ -71,6 +75,15 @@ std::vector<Turn> read_turns(const UserJson& record, const char* key, const char
   return turns;
 }
 
+/// Blanks after an answer's last special token only part it from the next turn.
+void trim_after_last_special(std::vector<Token>& tokens, size_t start, const Tokenizer& tokenizer) {
+  for (size_t end = tokens.size(); end > start; --end) {
+    const std::string bytes = tokenizer.bytes(tokens[end - 1]);
+    if (bytes.empty()) return tokens.resize(end);
+    if (bytes.find_first_not_of(" \t\r\n") != std::string::npos) return;
+  }
+}
+
 /// An answer after the prompt that the model would be given for it, up to the token that stops it.
 Document encode_answer(Chat chat, const Message& answer, const Encoding& encoding) {
   const ChatPrompt prompt = encoding.chat_template.encode(chat, encoding.tokenizer);
@@ -89,6 +102,7 @@ Document encode_answer(Chat chat, const Message& answer, const Encoding& encodin
   std::vector<Token>& tokens = whole.tokens;
   const auto stop = std::ranges::find_first_of(std::span(tokens).subspan(start), encoding.stop_tokens);
   tokens.resize(std::min<size_t>(tokens.size(), stop - std::span(tokens).begin() + 1));
+  trim_after_last_special(tokens, start, encoding.tokenizer);
   encoding.close(tokens);
   std::vector<bool> learned(start, false);
   learned.resize(tokens.size(), true);
@@ -100,6 +114,7 @@ std::vector<Document> encode_chat(const std::vector<Turn>& turns, const UserJson
   const auto as_text = [&](const char* key) {
     return member(record, key).is_null() ? "" : to_text(member(record, key));
   };
+  const jinja::FixedTime date(kTemplateDate);
   Chat chat = {.tools = as_text("tools"), .variables = as_text("chat_template_kwargs")};
   std::vector<Document> documents;
   for (const Turn& turn : turns) {

@@ -12,16 +12,18 @@ constexpr const char* kFormatVersion = "1";
 
 void SavedRun::write(const std::filesystem::path& file, const RunState& state,
                      const optim::FlatParameters& parameters, const optim::FlatAdamW::State& moments) {
+  std::map<std::string, std::string> texts = {{"format_version", kFormatVersion},
+                                              {"settings", state.settings},
+                                              {"model", state.model},
+                                              {"data", state.data}};
+  if (state.chat_template) texts["chat_template"] = *state.chat_template;
   save_safetensors(file,
                    {{"parameters", parameters.values},
                     {"exp_avg", moments.exp_avg},
                     {"exp_avg_sq", moments.exp_avg_sq},
                     {"steps", Tensor::full({}, state.steps, DType::i64)},
                     {"position", Tensor::full({}, state.position, DType::i64)}},
-                   {{"format_version", kFormatVersion},
-                    {"settings", state.settings},
-                    {"model", state.model},
-                    {"data", state.data}});
+                   texts);
 }
 
 SavedRun::SavedRun(const std::filesystem::path& file) : file_(file) {
@@ -40,6 +42,7 @@ SavedRun::SavedRun(const std::filesystem::path& file) : file_(file) {
                 "{} has format version {}, but this Treadle reads only {}; resume with the one that wrote it",
                 file.string(), text("format_version"), kFormatVersion);
   state_ = {text("settings"), text("model"), text("data"), count("steps"), count("position")};
+  if (file_.metadata().contains("chat_template")) state_.chat_template = text("chat_template");
 }
 
 void SavedRun::check_same(std::string_view what, const std::string& saved, const std::string& given) const {

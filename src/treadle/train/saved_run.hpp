@@ -12,7 +12,8 @@ struct RunState {
   std::string model;     // fingerprints
   std::string data;
   int64_t steps = 0;
-  int64_t position = 0;  // rows learned from, over all ranks and epochs
+  int64_t position = 0;                      // rows learned from, over all ranks and epochs
+  std::optional<std::string> chat_template;  // given in place of the model's own
 };
 
 class SavedRun {

@@ -137,7 +137,6 @@ void choose_defaults(TrainSettings& settings, const ModelSpec& spec, Device devi
   default_to(settings.checkpoint_activations, false);
   default_to(settings.context, std::min(spec.context, 1024));
   default_to(settings.truncate, false);
-  default_to(settings.batch, std::max<int64_t>((on_gpu ? 8192 : 1024) / *settings.context, 1));
   default_to(settings.accumulate, 1);
   default_to(settings.seed, 0);
   default_to(settings.learning_rate, *settings.from_scratch ? 6e-4 : settings.lora ? 2e-4 : 2e-5);
@@ -148,16 +147,25 @@ void choose_defaults(TrainSettings& settings, const ModelSpec& spec, Device devi
   check_combination(settings, spec);
 }
 
-void choose_length(TrainSettings& settings, int64_t training_rows, int64_t validation_rows, int ranks) {
-  const int64_t step_rows = *settings.batch * *settings.accumulate * ranks;
+void choose_length(TrainSettings& settings, const TrainingData& data, const RunState& state, Device device,
+                   int ranks) {
+  const int64_t passes = *settings.accumulate * ranks, pass_tokens = device == Device::cuda ? 8192 : 1024;
+  default_to(settings.batch,
+             std::clamp<int64_t>(pass_tokens / *settings.context, 1, ceil_div(data.training_rows(), passes)));
+  const int64_t step_rows = *settings.batch * passes;
+
+  // The steps before resuming may have been of another size, so count from the rows that they took.
+  const auto epoch = static_cast<double>(data.training_rows()), done = static_cast<double>(state.position);
+  const auto step = static_cast<double>(step_rows);
   if (settings.epochs || !settings.steps) {
-    const double rows = settings.epochs.value_or(1) * static_cast<double>(training_rows);
-    settings.steps = std::min<double>(std::ceil(rows / static_cast<double>(step_rows)), kMaxSteps);
+    const double steps_left = std::ceil(std::max(settings.epochs.value_or(1) * epoch - done, 0.0) / step);
+    settings.steps = std::min<double>(static_cast<double>(state.steps) + steps_left, kMaxSteps);
   }
+  settings.epochs = (done + static_cast<double>(*settings.steps - state.steps) * step) / epoch;
   default_to(settings.warmup, std::min<int64_t>(*settings.steps / 20, 2000));
   // A forward pass is about a third of a step, so validation takes under a tenth of the time.
   default_to(settings.validate_every,
-             std::max({*settings.steps / 20, 4 * validation_rows / step_rows, int64_t{1}}));
+             std::max({*settings.steps / 20, 4 * data.validation_rows() / step_rows, int64_t{1}}));
 }
 
 double learning_rate_at(const TrainSettings& settings, int64_t steps_done) {

@@ -41,15 +41,24 @@ TrainResult run_training(const std::string& model, const TrainOptions& options) 
     saved.emplace(checkpoint_in(options.output));
     inherit_settings(settings, saved->state().settings);
   }
-  const BaseModel base(model, options, settings.from_scratch.value_or(false));
+  TREADLE_CHECK(saved || !options.resume || options.minutes != 0,
+                "{} has no checkpoint to write a model from", options.output.string());
+  RunState state = saved ? saved->state() : RunState();
+  if (options.chat_template) state.chat_template = options.chat_template;
+  const BaseModel base(model, options, settings.from_scratch.value_or(false), state.chat_template);
   choose_defaults(settings, base.spec(), device);
-  RunState state = saved ? saved->state() : RunState{.model = base.fingerprint()};
-  if (saved) saved->check_same("model", state.model, base.fingerprint());
-  const auto folder = ranks.is_first() ? std::make_unique<OutputFolder>(options, base.sources()) : nullptr;
+  const auto folder = ranks.is_first()
+                          ? std::make_unique<OutputFolder>(options, settings.lora.has_value(), base.sources())
+                          : nullptr;
+  if (saved) {
+    saved->check_same("model", state.model, base.fingerprint());
+  } else if (folder && !options.no_save) {
+    state.model = base.fingerprint();
+  }
 
   const TrainingData data = prepare_data(options, settings, base.encoding(), ranks);
   if (saved) saved->check_same("data", state.data, data.fingerprint());
-  choose_length(settings, data.training_rows(), data.validation_rows(), ranks.count());
+  choose_length(settings, data, state, device, ranks.count());
   if (settings.steps < state.steps)
     fail<OptionError>("the checkpoint has taken {} steps, so there cannot be {}", state.steps,
                       *settings.steps);

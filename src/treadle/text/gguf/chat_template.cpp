@@ -16,6 +16,8 @@ ChatTemplate read_embedded_template(const gguf::Metadata& metadata,
 
 void embed_template(const ChatTemplate& chat_template, gguf::Metadata& metadata) {
   if (!chat_template.source().empty()) metadata.set(kSource, chat_template.source());
+  metadata.erase(kToolSource);
+  metadata.erase("tokenizer.chat_templates");
   if (chat_template.tool_source().empty()) return;
   metadata.set(kToolSource, chat_template.tool_source());
   metadata.set("tokenizer.chat_templates", std::vector<std::string>{"tool_use"});

@@ -1,14 +1,18 @@
 // The functions that transformers gives every template.
 #include <ctime>
+#include <utility>
 
 #include <treadle/core/platform.hpp>
 #include <treadle/text/jinja/builtins.hpp>
+#include <treadle/text/jinja/fixed_time.hpp>
 #include <treadle/text/jinja/limits.hpp>
 #include <treadle/text/jinja/operators.hpp>
 #include <treadle/text/jinja/printing.hpp>
 
 namespace treadle::jinja {
 namespace {
+
+thread_local const std::tm* fixed_time = nullptr;
 
 Value range(const Arguments& arguments) {
   const Arguments args = arguments.bound("range", "start stop? step=1");
@@ -39,7 +43,7 @@ Value raise_exception(const Arguments& arguments) {
 
 Value strftime_now(const Arguments& arguments) {
   const Text pattern = arguments.bound("strftime_now", "format")[0].text();
-  const std::tm now = platform::local_time();
+  const std::tm now = fixed_time != nullptr ? *fixed_time : platform::local_time();
   const std::string_view source = pattern.view();
   Writer out;
   size_t done = 0;
@@ -60,6 +64,9 @@ Value strftime_now(const Arguments& arguments) {
 }
 
 }  // namespace
+
+FixedTime::FixedTime(const std::tm& time) : time_(time), outer_(std::exchange(fixed_time, &time_)) {}
+FixedTime::~FixedTime() { fixed_time = outer_; }
 
 std::optional<Value> find_global(std::string_view name, std::deque<Entries>& namespaces) {
   if (name == "range") return Value::function(range);
