@@ -59,7 +59,7 @@ TEST(GemmPlan, EachWriterGetsOnlyItsOwnEpiloguesAndWidths) {
   gemm.gated = false;
   EXPECT_EQ(chosen(), std::pair(rounding, 32));
   gemm.out.dtype = DType::f32;
-  EXPECT_EQ(chosen(), std::pair(adding, 0));
+  EXPECT_EQ(chosen(), std::pair(adding, 32));
   gemm.columns += 4;
   EXPECT_EQ(chosen(), std::pair(general, 0));
 }

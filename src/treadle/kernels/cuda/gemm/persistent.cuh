@@ -65,11 +65,11 @@ void run(const Gemm& gemm, const GemmPlan& plan, const Queue& queue) {
            Sources(gemm, plan, cluster), tiles, cluster, gemm);
   };
   using enum GemmPlan::Writer;
-  if constexpr (kColumns % 64 == 0) {  // the plan gives these writers no other widths
+  if constexpr (kColumns % 64 == 0) {  // the plan gives this writer no other widths
     if (plan.writer == general) return run_with.template operator()<GeneralWriter<kColumns, SumOf<Kind>>>();
-    if constexpr (std::is_same_v<Kind, WideFloats>) {
-      if (plan.writer == adding) return run_with.template operator()<AddingWriter<kColumns>>();
-    }
+  }
+  if constexpr (std::is_same_v<Kind, WideFloats>) {
+    if (plan.writer == adding) return run_with.template operator()<AddingWriter<kColumns>>();
   }
   if (plan.writer == fusing) return run_with.template operator()<RoundingWriter<kColumns, Kind, true>>();
   run_with.template operator()<RoundingWriter<kColumns, Kind, false>>();

@@ -183,7 +183,7 @@ inline GemmPlan tiles_on_hopper(const Gemm& gemm, const GpuLimits& gpu) {
     for (const int per_sm : {1, 2}) consider_splits(64, 64, per_sm);
     return best;
   }
-  const int width_step = writer >= GemmPlan::Writer::rounding ? 32 : 64;
+  const int width_step = writer == GemmPlan::Writer::general ? 64 : 32;
   for (int columns = 256; columns >= (is_wide ? 64 : 256); columns -= width_step) {
     for (const int cluster : {1, 2}) consider({persistent, 128, columns, cluster, 1, writer});
   }
