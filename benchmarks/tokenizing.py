@@ -1,4 +1,4 @@
-"""Times a tokenizer on one thread beside its peers, cold and warm, after checking that the ids agree.
+"""Times a tokenizer on one thread beside its peers, cold and warm, and fails if their ids differ.
 
     python benchmarks/tokenizing.py FOLDER TEXT...
 
@@ -54,7 +54,7 @@ def seconds(encode: Encode, text: str) -> float:
     return time.perf_counter() - start
 
 
-def compare(folder: Path, file: Path, repeats: int) -> None:
+def compare(folder: Path, file: Path, repeats: int) -> bool:
     def report(name: str, cold: float, warm: float, note: str = "") -> None:
         print(f"{file.name:<24} {name:<12} {cold / 1e6:7.1f} {warm / 1e6:7.1f}{note}", flush=True)
 
@@ -65,6 +65,7 @@ def compare(folder: Path, file: Path, repeats: int) -> None:
     ids = list(map(int, output_of(PROGRAM, "tokenize", "-m", folder, file)[0].split()))
     data = file.read_bytes()
     text = data.decode()
+    all_agree = True
     peers = {"tiktoken": open_ai, "tokenizers": hugging_face}
     for name, load in (
         peers | ({"gigatoken": giga} if importlib.util.find_spec("gigatoken") else {})
@@ -74,7 +75,10 @@ def compare(folder: Path, file: Path, repeats: int) -> None:
             encode = load(folder / "tokenizer.json")
             runs.append((seconds(encode, text), seconds(encode, text)))
         cold, warm = (len(data) / statistics.median(times) for times in zip(*runs, strict=True))
-        report(name, cold, warm, "" if list(encode(text)) == ids else "  (other ids)")
+        agrees = list(encode(text)) == ids
+        report(name, cold, warm, "" if agrees else "  (other ids)")
+        all_agree &= agrees
+    return all_agree
 
 
 def main() -> int:
@@ -87,9 +91,8 @@ def main() -> int:
     args = parser.parse_args()
     os.environ["RAYON_NUM_THREADS"] = "1"
     print(f"{'MB/s':<37} {'cold':>7} {'warm':>7}")
-    for file in args.texts:
-        compare(args.folder, file, args.repeats)
-    return 0
+    agreements = [compare(args.folder, file, args.repeats) for file in args.texts]
+    return 0 if all(agreements) else 1
 
 
 if __name__ == "__main__":

@@ -1,3 +1,4 @@
+#include <treadle/kernels/math/gguf_blocks.hpp>
 #include <treadle/ops/linear.hpp>
 #include <treadle/ops/ops.hpp>
 #include <treadle/ops/quantize.hpp>
@@ -89,6 +90,27 @@ TEST_P(QuantizedLinear, FusesAsPlainWeightsDoInOneFormatOrSeveral) {
       EXPECT_TRUE(test::matches(linear(x, matrix, bias, {&norm}), within(sums, rounding)));
       EXPECT_TRUE(test::matches(linear(x, matrix, bias, {&norm, Activation::silu, true, residual}),
                                 within(gated, 0.05 * (sum(abs(pairs), {2}) + 0.1))));
+    }
+  }
+}
+
+// The CPU adds runs of products in 16 bits, which the largest codes and inputs fill.
+TEST_P(QuantizedLinear, TheLargestLevelsDoNotOverflow) {
+  for (const WeightFormatInfo& info : kWeightFormats) {
+    if (!has_blocks(info.format)) continue;
+    Tensor blocks = Tensor::full({16, 2 * 256 / info.block_weights, info.block_bytes}, 0xFF, DType::u8);
+    blocks::visit_format(info.format, [&]<class F>(F) {
+      for (const int byte : {F::kScaleByte, F::kOffsetByte}) {
+        if (byte >= 0) blocks.select(2, byte + 1).fill_(0x1B);  // a small f16, where all ones is NaN
+      }
+    });
+    blocks = blocks.view({16, -1});
+    const Tensor weights = dequantize(blocks, info.format).to(DType::f64).transpose(0, 1);
+    for (const int64_t rows : {1, 4, 40}) {
+      const Tensor x = Tensor::full({rows, 512}, rows == 4 ? -127 : 127, DType::f64);
+      EXPECT_TRUE(test::matches(linear(x.to(device()), packed(blocks, 512, info.format)),
+                                within(matmul(x, weights), 0.01 * matmul(abs(x), abs(weights)))))
+          << info.name;
     }
   }
 }
