@@ -52,7 +52,7 @@ kernels::LinearArgs rows_of(kernels::LinearArgs args, int64_t first, int64_t cou
   return args;
 }
 
-void run_on_cuda(kernels::LinearArgs args, const PackedMatrix& weight) {
+void run_layer_on_cuda(kernels::LinearArgs args, const PackedMatrix& weight) {
   const cuda::LinearPlan plan = cuda::plan_linear(args, cuda::gpu_limits());
   if (args.norm.weight != nullptr && !plan.fuses_norm()) {
     cuda::run(kernels::NormArgs{args.x, args.normed, args.rows, weight.columns(), args.norm});
@@ -62,7 +62,8 @@ void run_on_cuda(kernels::LinearArgs args, const PackedMatrix& weight) {
   if (plan.kernel == cuda::LinearPlan::Kernel::fp8_gemm) return run_in_fp8(args);
   if (plan.kernel == cuda::LinearPlan::Kernel::slices) {
     for (int64_t first = 0; first < args.rows; first += cuda::skinny::kMaxRows)
-      run_on_cuda(rows_of(args, first, std::min<int64_t>(cuda::skinny::kMaxRows, args.rows - first)), weight);
+      run_layer_on_cuda(rows_of(args, first, std::min<int64_t>(cuda::skinny::kMaxRows, args.rows - first)),
+                        weight);
     return;
   }
   if (plan.kernel == cuda::LinearPlan::Kernel::gemm) {
@@ -96,7 +97,7 @@ void run_layer(const Tensor& x, const PackedMatrix& weight, const Tensor& bias, 
                               .gated = fusions.gated,
                               .residual = data_or_null<float>(fusions.residual),
                               .out = buffer_of(out)};
-  if (device == Device::cuda) return run_on_cuda(args, weight);
+  if (device == Device::cuda) return run_layer_on_cuda(args, weight);
   const Tensor workspace = scratch(cpu::workspace_bytes(args), device);
   args.workspace = buffer_of(workspace).data;
   cpu::run(args);
