@@ -58,7 +58,11 @@ Runner::Runner(const Decoder& model, const StepLimits& limits, const KvLayout& c
       limits_(limits),
       vocabulary_(vocabulary),
       builder_(limits, cache, vocabulary, model.device()) {
-  for (Lane& lane : lanes_) lane.tokens = room_for_tokens(limits.rows, model.device());
+  for (Lane& lane : lanes_) {
+    lane.tokens = room_for_tokens(limits.rows, model.device());
+    // Its buffer is written from beside the stream, where queued work may still use that memory.
+    if (is_asynchronous()) lane.wait = cuda::mark();
+  }
 }
 
 std::optional<Runner::Bucket> Runner::bucket_of(const Step& step) const {

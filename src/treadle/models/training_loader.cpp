@@ -205,6 +205,7 @@ class TrainingBuilder {
   void freeze(TrainingWeight& weight, const LinearSpec& linear, int64_t rows) {
     const std::vector<std::string> names = names_of(linear, ".weight");
     std::vector<PackedMatrix::Part> parts;
+    parts.reserve(names.size());
     for (const std::string& name : names)
       parts.push_back({stored_.at(name).rows(), source_.frozen_format(stored_.at(name))});
     const WeightFormat format = parts.front().format;

@@ -3,6 +3,7 @@
 #include <set>
 
 #include <treadle/core/parallel.hpp>
+#include <treadle/ops/matmul.hpp>
 
 #include "support/backends.hpp"
 #include "support/tiny_model.hpp"
@@ -227,6 +228,19 @@ TEST_P(EngineTest, StopsOnAnyStopToken) {
   EXPECT_EQ(stopped->finish_reason, FinishReason::stop);
   EXPECT_EQ(stopped->tokens, std::vector(free_run.begin(),
                                          std::find(free_run.begin() + 70, free_run.end(), free_run[80]) + 1));
+}
+
+// A step that runs ahead gets its inputs from beside the stream, in memory that queued work may still write.
+TEST_P(EngineTest, StartsRightOnAGpuThatIsFarBehind) {
+  if (device() == Device::cpu) GTEST_SKIP() << "only a GPU queues work";
+  const Decoder decoder = model();
+  const std::vector<Token> expected = run(decoder, {sampled_request()})->tokens;
+  const Tensor large = Tensor::zeros({8192, 8192}, DType::f32, device());
+  for (int i = 0; i < 20; ++i) matmul(large, large);
+  std::vector<Tensor> junk(300);
+  for (Tensor& block : junk) block = Tensor::full({1 << 17}, 0x7F, DType::u8, device());
+  junk.clear();
+  EXPECT_EQ(run(decoder, {sampled_request()})->tokens, expected);
 }
 
 TEST_P(EngineTest, NeverDrawsAnIdThatTheTokenizerLacks) {

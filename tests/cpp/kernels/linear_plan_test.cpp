@@ -53,7 +53,7 @@ TEST(LinearPlan, SkinnyLaunchesStayWithinEveryGpusLimits) {
           const skinny::Plan plan = skinny::plan(layer(rows, inputs, outputs, format), gpu);
           ASSERT_LE(plan.teams * plan.team_warps, skinny::kWarps);
           ASSERT_GE(std::min({plan.teams, plan.round_turns, plan.stages}), 1);
-          ASSERT_LE(plan.round_turns * plan.teams * rows * kChunkRows / 2, skinny::kThreads);
+          ASSERT_LE(rows * plan.round_turns * plan.teams * kChunkRows / 2, skinny::kThreads);
           ASSERT_LE(plan.fuses_norm ? plan.thread_vectors : 0, skinny::kHeldVectors);
           ASSERT_LE(plan.norm_byte + (plan.fuses_norm ? inputs * 8 : 0), plan.shared_bytes);
           ASSERT_LE(plan.shared_bytes + GpuLimits::kStaticSharedBytes, gpu.shared_bytes);

@@ -44,7 +44,7 @@ struct Span {
 class Timeline {
  public:
   Timeline();
-  ~Timeline();
+  ~Timeline();  // NOLINT(performance-trivially-destructible): only without CUDA
   Timeline(const Timeline&) = delete;
   Timeline& operator=(const Timeline&) = delete;
 

@@ -172,7 +172,8 @@ inline GemmPlan tiles_on_hopper(const Gemm& gemm, const GpuLimits& gpu) {
   const auto consider_splits = [&](int rows, int columns, int per_sm) {
     const int64_t tiles = tile_count(gemm, rows, columns);
     // Blocks that share an SM hide each other's ends, so they may come in many waves.
-    const int64_t most = std::max<int64_t>(per_sm * gpu.sm_count / std::max<int64_t>(tiles, 1), per_sm - 1);
+    const int64_t most =
+        std::max<int64_t>(int64_t{per_sm} * gpu.sm_count / std::max<int64_t>(tiles, 1), per_sm - 1);
     for (int splits = 1; splits <= std::min({int64_t{kMostSplits}, steps, most}); ++splits)
       consider({split, rows, columns, splits, per_sm, writer});
   };
