@@ -177,7 +177,8 @@ def test_a_run_records_a_failure_and_goes_on():
 def test_calls_warm_up_and_then_take_turns():
     order = []
     time_in_turn([lambda: order.append("a"), lambda: order.append("b")], "cpu")
-    assert "".join(order).startswith("abab" + "abbaab")
+    # On the CPU, each timed call follows an untimed one that wakes its threads.
+    assert "".join(order).startswith("ab" + "aabb" + "aabb" + "bbaa" + "aabb")
     assert summarise([1, 2, 4, 6, 1000]) == Timing(4, 1)
 
 
