@@ -136,7 +136,7 @@ def training(dtype: torch.dtype) -> list[Case]:
 # Between them, these reach every kernel and tile width on an H100, with edges on all sides.
 SMALL = (0, 8, 8), (8, 8, 0), (1, 1, 1), (3, 1000, 4099), (77, 131, 203), (200, 136, 1048), (744, 760, 9000)
 WIDE = [(504, 32 * width - 24, 1000) for width in range(64, 257, 32)] + [(2100, 2600, 136), (2049, 2601, 77)]
-EPILOGUES: list[dict[str, Any]] = (
+EPILOGUES: tuple[dict[str, Any], ...] = (
     {"bias": True},
     {"bias": True, "activation": "gelu", "out": F32},
     {"bias": True, "activation": "gelu_tanh"},
